@@ -1,0 +1,7 @@
+"""Kolmogorov flow, seen at every frame as means over blocks of 2×2 cells."""
+
+from ml_collections import ConfigDict
+
+
+def configure(config: ConfigDict) -> None:
+    config.task = "downsample_x2"

@@ -1,0 +1,123 @@
+"""--mode=train: data, then each network that `config.train` names, then `evaluate`."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from preview_da import __version__
+from preview_da.assimilation.controller import Design
+from preview_da.errors import InputError
+from preview_da.generative.forecaster import Architecture
+from preview_da.generative.window import WindowDesign
+from preview_da.io.weights import save_weights
+from preview_da.observations.streams import Task
+from preview_da.training.controller import Curriculum, Objective, train_controller
+from preview_da.training.covariance import estimate_covariances
+from preview_da.training.fit import Monitor, Schedule
+from preview_da.training.forecaster import Recipe, train_forecaster
+from preview_da.training.window import train_window_model
+
+from . import evaluate, models
+from .job import Job
+from .methods import check_name
+from .monitor import StageMonitor
+
+log = logging.getLogger("preview_da")
+Monitors = Callable[[str, Schedule], Monitor]
+
+
+def _schedule(job: Job, section: ConfigDict) -> Schedule:
+    return Schedule(**section, save_every=job.config.checkpoint_every)
+
+
+def _produce(job: Job, kind: str, settings: dict[str, Any], train: Callable[..., Any]) -> None:
+    """Saves `train(data, validation, monitors)`, unless the workdir has these weights."""
+    path = models.local_path(job, kind, settings)
+    if path.exists():
+        log.info("%s: already trained", kind)
+        return
+
+    def monitors(stage: str, schedule: Schedule) -> Monitor:
+        return StageMonitor(job.workdir / "training" / path.stem / stage, schedule.steps)
+
+    data, validation = job.trajectories("train"), job.trajectories("validation")
+    start = time.perf_counter()
+    trained = train(data, validation, monitors)
+    seconds = round(time.perf_counter() - start)
+    save_weights(path, trained, kind, settings, version=__version__, training_seconds=seconds)
+
+
+def _forecaster(job: Job) -> None:
+    section = job.config.forecaster
+    stages = [_schedule(job, section[name]) for name in ("core", "mean", "rollout", "denoiser")]
+    recipe = Recipe(*stages, frames=section.frames, noise=section.noise, seed=section.seed)
+
+    def train(data: Any, validation: Any, monitors: Monitors) -> Any:
+        architecture = Architecture(**section.architecture)
+        return train_forecaster(job.system, architecture, recipe, data, validation, monitors)
+
+    _produce(job, "forecaster", models.forecaster_settings(job), train)
+
+
+def _controller(job: Job) -> None:
+    section, forecaster = job.config.controller, models.load_forecaster(job)
+    schedule = _schedule(job, section.schedule)
+    tasks = tuple(section.curriculum.tasks.split(","))
+
+    def train(data: Any, validation: Any, monitors: Monitors) -> Any:
+        return train_controller(
+            forecaster,
+            Design(**section.design),
+            Objective(**section.objective),
+            Curriculum(**section.curriculum.to_dict() | {"tasks": tasks}),
+            schedule,
+            data,
+            validation,
+            **job.config.sampler,
+            monitor=monitors("controller", schedule),
+        )
+
+    _produce(job, "controller", models.controller_settings(job, forecaster), train)
+
+
+def _window(job: Job) -> None:
+    section = job.config.window
+    design, schedule = WindowDesign(**section.design), _schedule(job, section.schedule)
+
+    def train(data: Any, validation: Any, monitors: Monitors) -> Any:
+        monitor = monitors("window", schedule)
+        return train_window_model(
+            job.system, design, schedule, data, validation, section.seed, monitor
+        )
+
+    _produce(job, "window", models.settings(job, "window"), train)
+
+
+def _covariance(job: Job) -> None:
+    forecaster, task = models.load_forecaster(job), Task.named(job.config.task)
+    settings = models.covariance_settings(job)
+    _produce(
+        job, "covariance", settings, lambda data, *_: estimate_covariances(forecaster, task, data)
+    )
+
+
+STAGES = {
+    "forecaster": _forecaster,
+    "controller": _controller,
+    "covariance": _covariance,
+    "window": _window,
+}
+
+
+def run(job: Job) -> None:
+    check_name(job.config.method)
+    wanted = job.config.train.split(",")
+    if unknown := set(wanted) - set(STAGES):
+        raise InputError(f"cannot train {min(unknown)!r}: choose from {', '.join(STAGES)}")
+    for name, stage in STAGES.items():
+        if name in wanted:
+            stage(job)
+    evaluate.run(job)

@@ -1,0 +1,3 @@
+"""Data assimilation in one forward pass."""
+
+__version__ = "0.1.0"

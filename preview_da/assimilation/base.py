@@ -1,0 +1,74 @@
+"""The shape that every sequential method has, and the scan that runs one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from preview_da.observations.streams import Observations, windows
+from preview_da.transitions import Transition, frame_keys
+
+
+class Info(NamedTuple):
+    """A step's estimate `x`, with a leading member axis from ensemble methods."""
+
+    x: Array
+    diagnostics: dict[str, Array]
+
+
+class Assimilator(NamedTuple):
+    """init(key, x0) -> state, and step(key, state, window) -> (state, info).
+
+    The step that reaches frame k sees the observations of frames k to k + `lookahead`, and its
+    `info` is about frame k − `lag`.
+    """
+
+    init: Callable[[Array, Array], Any]
+    step: Callable[[Array, Any, Observations], tuple[Any, Info]]
+    lookahead: int = 0
+    lag: int = 0
+
+
+def advance(
+    key: Array,
+    method: Assimilator,
+    state: Any,
+    observations: Observations,
+    frames: int,
+    start: int | Array = 0,
+) -> tuple[Any, Info]:
+    """`frames` steps from frame `start`, whose successor is the first row of `observations`."""
+    window = windows(observations, method.lookahead)
+
+    def step(state: Any, inputs: tuple[Array, Array]) -> tuple[Any, Info]:
+        return method.step(inputs[0], state, window(inputs[1]))
+
+    return jax.lax.scan(step, state, (frame_keys(key, frames, start), jnp.arange(frames)))
+
+
+def begin(key: Array, method: Assimilator, x0: Array) -> Any:
+    return method.init(jax.random.fold_in(key, 0), x0)
+
+
+def assimilate(key: Array, method: Assimilator, x0: Array, observations: Observations) -> Info:
+    """Estimates of the frames that `observations` covers, from the known frame `x0` before them."""
+    padded = observations.padded(method.lag)
+    _, info = advance(key, method, begin(key, method, x0), padded, padded.frames)
+    return jax.tree.map(lambda rows: rows[method.lag :], info)
+
+
+def free_forecast(transition: Transition) -> Assimilator:
+    """Ignores the observations."""
+
+    def step(key: Array, x: Array, window: Observations) -> tuple[Array, Info]:
+        x = transition(key, x)
+        return x, Info(x, {})
+
+    return Assimilator(lambda key, x0: x0, step)
+
+
+def shift_in(rows: Array, last: Array) -> Array:
+    """Moves a window on by one frame."""
+    return jnp.concatenate([rows[1:], last[None]])

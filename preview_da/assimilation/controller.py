@@ -1,0 +1,126 @@
+"""The learned policy: what the control network sees, and in which units."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from preview_da.assimilation.control import Policy
+from preview_da.generative.ddim import MAX_LOG_SNR
+from preview_da.generative.forecaster import Context, Forecaster
+from preview_da.generative.sampler import Level
+from preview_da.networks.controller import ControlNet
+from preview_da.observations.preview import interpolate, lifting, look_ahead, nearest
+from preview_da.observations.streams import Observations, Task
+
+WINDOW = 16  # Leads and positions are measured in windows of this many frames.
+
+
+@dataclass(frozen=True)
+class Design:
+    """The controller acts while an arrival lies within `lookahead` frames.
+
+    It reads the values of the nearest `arrivals` within `reach` frames, each of which costs a
+    forecast to its time. Without `innovation` it has only the paper's five inputs.
+    """
+
+    lookahead: int = 15
+    reach: int = 2
+    arrivals: int = 1
+    innovation: bool = True
+    gamma: float = 1.0
+    reader_widths: tuple[int, ...] = (24, 32, 32)
+    planner_widths: tuple[int, ...] = (16, 24)
+    head_width: int = 16
+
+
+class Plan(NamedTuple):
+    """A frame's correction in the latent's units, and the scalars that modulate the head."""
+
+    correction: Array
+    scalars: Array
+
+
+@flax.struct.dataclass
+class Controller:
+    """A pytree whose leaves are the weights: pass it to `jit` as an argument."""
+
+    params: Any
+    design: Design = flax.struct.field(pytree_node=False)
+
+    def policy(self, forecaster: Forecaster) -> Policy:
+        return _policy(_network(self.design, forecaster).bind(self.params), self.design, forecaster)
+
+
+def _network(design: Design, forecaster: Forecaster) -> ControlNet:
+    domain = forecaster.system.domain
+    widths = design.reader_widths, design.planner_widths, design.head_width
+    return ControlNet(len(domain.fields), domain.periodic, *widths)
+
+
+def _policy(network: Any, design: Design, forecaster: Forecaster) -> Policy:
+    system, scales, mean = forecaster.system, forecaster.scales, forecaster.mean()
+    unit = jnp.sqrt(jnp.mean((scales.residual / scales.state) ** 2))
+
+    def read(arrival: Observations, x: Array, drift: Array, when: Array) -> tuple[Array, Array]:
+        """One arrival's message at the present frame, in residuals, and its size."""
+        count = jnp.maximum(arrival.mask.sum(), 1)
+        precision = arrival.precision(floor=jnp.mean(scales.residual))
+        typical = jnp.maximum(precision.sum(), 1e-12) / count
+        lift = lifting(arrival, precision / typical, x)
+        coverage = lift(jnp.ones(arrival.mask.shape))
+        climate = jnp.broadcast_to(scales.centre, x.shape)
+        channels = [lift(arrival.innovation(climate)) / scales.state, coverage]
+        size = jnp.ones(())
+        if design.innovation:
+            misfit = lift(arrival.innovation(x)) / scales.state / unit
+            size = jnp.sqrt(jnp.sum(misfit**2) / (jnp.sum(coverage**2) + 1e-6) + 1e-2)
+            size = jax.lax.stop_gradient(size)
+            channels += [misfit / size, forecaster.describe(x)]
+        noise = -jnp.log(typical * jnp.mean(scales.residual) ** 2)
+        traits = jnp.stack([jnp.log(size) / 3, jnp.log(count / x.size) / 4, noise.clip(0, 12) / 8])
+        message = network.read(jnp.concatenate(channels, -1), jnp.append(traits, when))
+        return size * interpolate(message, drift, system.domain.periodic), size
+
+    def survey(context: Context, window: Observations, position: Array) -> Plan:
+        preview = nearest(window[: design.reach + 1], design.arrivals)
+        leads = jnp.where(preview.active & design.innovation, preview.leads, 0)
+        states, drifts = look_ahead(system, mean, context.mean, leads)
+        position = jnp.minimum(position, WINDOW)
+        when = jnp.stack([preview.leads, jnp.full_like(leads, position)], 1) * 4 / WINDOW
+        total, size = jnp.zeros(()), jnp.ones(())
+        for slot in reversed(range(len(leads))):
+            inputs = preview.arrivals[slot], states[slot], drifts[slot], when[slot]
+            message, slot_size = read(*inputs)
+            total += jnp.where(preview.active[slot], message, 0)
+            size = jnp.where(preview.active[slot], slot_size, size)
+        lead = jnp.argmax(window.arrived)
+        scalars = jnp.stack([lead * 4 / WINDOW, position * 4 / WINDOW, jnp.log(size) / 3])
+        channels = [total / size, forecaster.normalise(context.state), context.condition]
+        correction = network.plan(jnp.concatenate(channels, -1), scalars)
+        return Plan(size * correction, scalars)
+
+    def control(z: Array, level: Level, context: Context, plan: Plan, u_prev: Array) -> Array:
+        scalars = jnp.append(plan.scalars, jnp.tanh(3 * level.log_snr / MAX_LOG_SNR))
+        return network.head(z, plan.correction, u_prev, scalars)
+
+    return Policy(survey, control, design.gamma, design.lookahead)
+
+
+def init_controller(key: Array, design: Design, forecaster: Forecaster) -> Controller:
+    """A controller whose control is zero."""
+    x = np.zeros(forecaster.system.domain.state_shape, "float32")
+    window = jax.tree.map(jnp.asarray, Task(False, 1, 1).observe(x[None]))
+    context = forecaster.context(jnp.asarray(x), jnp.asarray(x))
+    level = jax.tree.map(lambda leaf: leaf[0], forecaster.sampler().levels)
+
+    def once(network: ControlNet) -> Array:
+        policy = _policy(network, replace(design, arrivals=1), forecaster)
+        plan = policy.survey(context, window, jnp.array(0))
+        return policy.control(context.mean, level, context, plan, context.mean)
+
+    return Controller(_network(design, forecaster).init(key, method=once), design)

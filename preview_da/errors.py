@@ -1,0 +1,13 @@
+"""Failures that a user can fix, as opposed to faults of the program."""
+
+
+class PreviewError(Exception):
+    """Its message names the cause, and the command line prints nothing else."""
+
+
+class InputError(PreviewError, ValueError):
+    """A file, setting or array is not what the job needs."""
+
+
+class DivergenceError(PreviewError, FloatingPointError):
+    """A loss or a rollout stopped being finite."""

@@ -1,0 +1,194 @@
+"""The generative forecaster: a mean forecast once a frame, plus a residual that DDIM samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from preview_da.errors import InputError
+from preview_da.generative import ddim
+from preview_da.generative.sampler import Level, Sampler
+from preview_da.networks.spectral import QuadraticDynamics
+from preview_da.networks.unet import UNet
+from preview_da.systems.base import System, identity
+from preview_da.transitions import Transition
+
+CALIBRATED_STEPS = (1, 2, 3, 5, 10, 30)
+CORES = ("spectral", "solver", "persistence", "none")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """`core` makes the first guess, which a UNet of `widths` corrects.
+
+    spectral      quadratic dynamics learned from data, on a grid `refinement` times as fine
+    solver        `System.solver`, which knows the equations
+    persistence   the current state
+    none          no mean forecast at all: DDIM samples the whole state
+    """
+
+    core: str = "spectral"
+    refinement: float = 1.0
+    substeps: int = 8
+    widths: tuple[int, ...] = (32, 48)
+    blocks: int = 1
+    denoiser_widths: tuple[int, ...] = (12,)
+    denoiser_blocks: int = 1
+
+
+class Scales(NamedTuple):
+    """For each field: its mean, its deviation, and the RMS of its `detail` and of two errors.
+
+    `guess` is the first guess's error, and `residual` the mean forecast's.
+    `spread[η ∈ {0, 1}, CALIBRATED_STEPS]` restores the variance that few steps lose.
+    """
+
+    centre: Array
+    state: Array
+    detail: Array
+    guess: Array
+    residual: Array
+    spread: Array
+
+
+class Context(NamedTuple):
+    """The current state, its mean forecast, and what the denoiser sees of them."""
+
+    state: Array
+    mean: Array
+    condition: Array
+
+
+def detail(x: Array, periodic: tuple[bool, ...]) -> Array:
+    """The bi-Laplacian of each field. Errors live at fine scales, which a raw state drowns."""
+
+    def laplacian(x: Array) -> Array:
+        total = jnp.zeros_like(x)
+        for axis, wraps in enumerate(periodic):
+            widths = [(int(i == axis),) * 2 for i in range(x.ndim)]
+            total += jnp.diff(jnp.pad(x, widths, "wrap" if wraps else "edge"), 2, axis)
+        return total
+
+    return laplacian(laplacian(x))
+
+
+@flax.struct.dataclass
+class Forecaster:
+    """A pytree whose leaves are the weights: pass it to `jit` as an argument."""
+
+    params: dict[str, Any]
+    scales: Scales
+    system: System = flax.struct.field(pytree_node=False)
+    architecture: Architecture = flax.struct.field(pytree_node=False)
+
+    @property
+    def dynamics(self) -> QuadraticDynamics:
+        domain, design = self.system.domain, self.architecture
+        latent = tuple(round(size * design.refinement) for size in domain.shape)
+        return QuadraticDynamics(len(domain.fields), domain.shape, latent, design.substeps)
+
+    def _unet(self, widths: tuple[int, ...], blocks: int) -> UNet:
+        return UNet(len(self.system.domain.fields), widths, self.system.domain.periodic, blocks)
+
+    @property
+    def corrector(self) -> UNet:
+        return self._unet(self.architecture.widths, self.architecture.blocks)
+
+    @property
+    def denoiser(self) -> UNet:
+        return self._unet(self.architecture.denoiser_widths, self.architecture.denoiser_blocks)
+
+    def normalise(self, x: Array) -> Array:
+        return (x - self.scales.centre) / self.scales.state
+
+    def describe(self, x: Array) -> Array:
+        """The channels by which a network knows a state."""
+        fine = detail(x, self.system.domain.periodic) / self.scales.detail
+        return jnp.concatenate([self.system.with_features(self.normalise(x)), fine], -1)
+
+    def first_guess(self) -> Callable[[Array], Array]:
+        if self.architecture.core == "spectral":
+            dynamics, (centre, scale, *_) = self.dynamics, self.scales
+            c: Any = dynamics.apply(self.params["core"], self.system.static_channels)
+            return lambda x: centre + scale * dynamics.advance(c, self.normalise(x))
+        if self.architecture.core == "solver":
+            assert self.system.solver is not None
+            return self.system.solver
+        return identity
+
+    def corrector_inputs(self, x: Array, guess: Array) -> Array:
+        channels = [self.describe(x), self.describe(guess), self.system.static_channels]
+        return jnp.concatenate(channels, -1)
+
+    def mean(self) -> Callable[[Array], Array]:
+        """The deterministic forecast `x -> x_next`."""
+        if self.architecture.core == "none":
+            return lambda x: jnp.broadcast_to(self.scales.centre, x.shape)
+        first_guess = self.first_guess()
+
+        def forecast(x: Array) -> Array:
+            self.system.domain.check(x)
+            guess = first_guess(x)
+            inputs = self.corrector_inputs(x, guess)
+            return guess + self.scales.guess * self.corrector.apply(self.params["mean"], inputs)
+
+        return forecast
+
+    def deterministic(self) -> Transition:
+        """The mean forecast, as a Transition that ignores its key."""
+        mean = self.mean()
+        return lambda key, x: mean(x)
+
+    def context(self, x: Array, mean: Array) -> Context:
+        if self.architecture.core == "none":
+            channels = [self.describe(x), self.system.static_channels]
+            return Context(x, mean, jnp.concatenate(channels, -1))
+        return Context(x, mean, self.describe(mean))
+
+    def predict_v(self, z: Array, theta: Array, context: Context) -> Array:
+        inputs = jnp.concatenate([z, context.condition], -1)
+        return jnp.asarray(self.denoiser.apply(self.params["denoiser"], inputs, theta[None]))
+
+    def sampler(self, steps: int = 3, eta: float = 0.0) -> Sampler:
+        """DDIM over the residual. η runs from 0, deterministic given z, to 1, ancestral."""
+        if not 0 <= eta <= 1:
+            raise InputError(f"the sampler's eta must lie between 0 and 1, not {eta}")
+        mean, gains = self.mean(), jnp.array([1 - eta, eta]) @ self.scales.spread
+        scale = self.scales.residual * jnp.interp(steps, jnp.array(CALIBRATED_STEPS), gains)
+
+        def step(key: Array, z: Array, level: Level, context: Context) -> tuple[Array, None]:
+            return ddim.update(key, z, self.predict_v(z, level.start, context), level, eta), None
+
+        return Sampler(
+            prepare=lambda x: self.context(x, mean(x)),
+            init=lambda key, context: jax.random.normal(key, context.mean.shape),
+            levels=ddim.levels(steps),
+            step=step,
+            finish=lambda z, context: context.mean + scale * z,
+        )
+
+
+def init_forecaster(key: Array, system: System, architecture: Architecture) -> Forecaster:
+    """An untrained forecaster with unit scales."""
+    if architecture.core not in CORES:
+        raise InputError(f"unknown forecaster core {architecture.core!r}: choose from {CORES}")
+    if architecture.core == "solver" and system.solver is None:
+        raise InputError("the core 'solver' needs a system with a solver")
+    if architecture.core == "spectral" and not all(system.domain.periodic):
+        raise InputError("the core 'spectral' needs a periodic grid: use 'persistence'")
+    x = jnp.zeros(system.domain.state_shape)
+    ones = jnp.ones(x.shape[-1])
+    scales = Scales(0 * ones, ones, ones, ones, ones, jnp.ones((2, len(CALIBRATED_STEPS))))
+    model = Forecaster({}, scales, system, architecture)
+    keys = jax.random.split(key, 3)
+    inputs = jnp.concatenate([x, model.context(x, x).condition], -1)
+    params = {"denoiser": model.denoiser.init(keys[0], inputs, jnp.zeros(1))}
+    if architecture.core != "none":
+        params["mean"] = model.corrector.init(keys[1], model.corrector_inputs(x, x))
+    if architecture.core == "spectral":
+        params["core"] = model.dynamics.init(keys[2], system.static_channels)
+    return Forecaster(params, scales, system, architecture)

@@ -1,0 +1,92 @@
+"""Weight files: a NumPy `.npz` of plain arrays, plus a JSON record of what made them."""
+
+import hashlib
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from preview_da.errors import InputError
+from preview_da.io.files import atomic
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parents[1] / "weights"
+RECORD = "record.json"
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def digest(tree: Any) -> str:
+    """A hash of a pytree's arrays and their names."""
+    hashed = hashlib.sha256()
+    for name, leaf in sorted(_named(tree).items()):
+        hashed.update(name.encode() + np.asarray(leaf).tobytes())
+    return hashed.hexdigest()[:16]
+
+
+def fingerprint(settings: Any) -> str:
+    """A short hash of settings, to name the folder of whatever they produce."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:10]
+
+
+@dataclass(frozen=True)
+class WeightFile:
+    """`record` holds `format_version`, `kind`, `settings`, `hash` and the writer's own notes."""
+
+    path: Path
+    record: dict[str, Any]
+
+    def load(self, template: Any) -> Any:
+        """The arrays, in the structure of `template`, whose leaves need only have shapes."""
+        try:
+            with np.load(self.path) as file:
+                leaves = [file[name] for name in _named(template)]
+        except (KeyError, zipfile.BadZipFile) as error:
+            raise InputError(f"{self.path} is damaged, or for another network: {error}") from error
+        if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in jax.tree.leaves(template)]:
+            raise InputError(f"{self.path} holds the weights of another network")
+        return jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
+
+    def differences(self, settings: dict[str, Any]) -> list[str]:
+        """Each way in which `settings` differ from those that made these weights."""
+        theirs, ours = _flat(self.record["settings"]), _flat(json.loads(json.dumps(settings)))
+        names = sorted(name for name in theirs | ours if theirs.get(name) != ours.get(name))
+        return [f"{name} is {ours.get(name)}, not {theirs.get(name)}" for name in names]
+
+
+def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in settings.items():
+        nested = isinstance(value, dict)
+        flat |= _flat(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat
+
+
+def save_weights(path: Path, tree: Any, kind: str, settings: dict[str, Any], **notes: Any) -> None:
+    record = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
+    record |= {"hash": digest(tree), **notes}
+    arrays: dict[str, Any] = _named(tree) | {RECORD: json.dumps(record)}
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def open_weights(path: Path) -> WeightFile:
+    try:
+        with np.load(path) as file:
+            record = json.loads(str(file[RECORD]))
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is not a readable weight file: {error}") from error
+    if record["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer preview_da: upgrade to read it")
+    return WeightFile(path, record)
+
+
+def weights_in(folder: Path, kind: str) -> list[WeightFile]:
+    return [open_weights(path) for path in sorted(folder.glob(f"{kind}-*.npz"))]

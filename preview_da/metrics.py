@@ -1,0 +1,96 @@
+"""Scores of `states[sample, member, frame, *grid, field]` against `truth[sample, frame, ...]`."""
+
+import numpy as np
+
+from preview_da.spectra import wavevectors
+from preview_da.systems.base import System
+
+
+def _mean(values: np.ndarray, kept: int) -> np.ndarray:
+    """The mean over all but the first `kept` axes."""
+    return values.reshape(*values.shape[:kept], -1).mean(-1, "float64")
+
+
+def rmsd(error: np.ndarray, kept: int = 0) -> np.ndarray:
+    return np.sqrt(_mean(error**2, kept))
+
+
+def crps(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The unbiased CRPS of `members[member, ...]` at each value. For one member, the error."""
+    size = len(members)
+    ranks = 2 * np.arange(size) - (size - 1)
+    spread = np.tensordot(ranks, np.sort(members, 0), 1) / max(size * (size - 1), 1)
+    return np.abs(members - truth).mean(0) - spread
+
+
+def spread_skill(members: np.ndarray, truth: np.ndarray) -> float:
+    """1 for a calibrated ensemble `members[member, ...]`, whatever its size."""
+    variance = _mean(members.var(0, ddof=1), 0) * (1 + 1 / len(members))
+    return float(np.sqrt(variance) / rmsd(members.mean(0) - truth))
+
+
+def decorrelation_frames(x: np.ndarray, truth: np.ndarray, threshold: float = 0.9) -> int:
+    """How many of the frames `x[frame, ...]` pass before the correlation falls below `threshold`."""
+    a, b = (y.reshape(len(y), -1) - _mean(y, 1)[:, None] for y in (x, truth))
+    correlation = (a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1))
+    return int(np.argmin(np.append(correlation >= threshold, False)))
+
+
+def spectrum(x: np.ndarray, ndim: int) -> np.ndarray:
+    """½⟨|x|²⟩ of `x[..., *grid, field]` in shells of wavenumber 0, 1, 2, …, averaged over `...`."""
+    grid = x.shape[-ndim - 1 : -1]
+    frames = x.reshape(-1, *grid, x.shape[-1])
+    power = np.abs(np.fft.rfftn(frames, axes=range(1, ndim + 1), norm="forward")) ** 2
+    k = wavevectors(grid)
+    copies = np.where((k[..., -1] > 0) & (2 * k[..., -1] < grid[-1]), 2, 1)
+    shells = np.rint(np.linalg.norm(k, axis=-1)).astype(int)
+    return np.bincount(shells.ravel(), (copies * power.sum(-1).mean(0) / 2).ravel())
+
+
+def total_variation(x: np.ndarray, periodic: tuple[bool, ...]) -> np.ndarray:
+    """The mean absolute difference between neighbours, for each frame of `x[frame, ...]`."""
+    total = np.zeros(len(x))
+    for axis, wraps in enumerate(periodic, 1):
+        total += _mean(np.abs(np.roll(x, 1, axis) - x if wraps else np.diff(x, axis=axis)), 1)
+    return total
+
+
+def _relative(estimate: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.abs(estimate - truth).mean() / np.abs(truth).mean())
+
+
+def trajectory_scores(members: np.ndarray, truth: np.ndarray, system: System) -> dict[str, float]:
+    """One trajectory's scores. RMSDs are the ensemble mean's, and physics is the first member's."""
+    mean, draw, domain = members.mean(0), members[0], system.domain
+    scores = {system.names[0]: float(rmsd(mean - truth))}
+    features = np.asarray(system.features(mean - truth))
+    if features.size:
+        scores[system.names[1]] = float(rmsd(features))
+    scores["decorrelation_time"] = decorrelation_frames(mean, truth) * domain.interval
+    shells = slice(1, min(domain.shape) // 2)
+    drawn, true = (spectrum(x, len(domain.shape))[shells] for x in (draw, truth))
+    scores["spectrum_error"] = float(np.mean(np.abs(drawn / true - 1)))
+    scores["total_variation_error"] = _relative(
+        *(total_variation(x, domain.periodic) for x in (draw, truth))
+    )
+    for name, quantity in system.quantities.items():
+        scores[f"{name}_error"] = _relative(*(np.asarray(quantity(x)) for x in (draw, truth)))
+    scores["crps"] = float(crps(members, truth).mean())
+    if len(members) > 1:
+        scores["spread_skill"] = spread_skill(members, truth)
+    return scores
+
+
+def scores(states: np.ndarray, truth: np.ndarray, system: System) -> dict[str, dict]:
+    """Each score's `value` over all trajectories, and its `standard_error` if there are several.
+
+    RMSDs pool all values before the root is taken.
+    """
+    each = [trajectory_scores(*pair, system) for pair in zip(states, truth, strict=True)]
+    summary = {}
+    for name in each[0]:
+        values = np.array([row[name] for row in each])
+        value = rmsd(values) if name in system.names else values.mean()
+        error = float(values.std(ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
+        summary[name] = {"value": float(value), "standard_error": error}
+    return summary

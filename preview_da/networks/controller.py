@@ -1,0 +1,57 @@
+"""The control network, in three parts so that only the smallest runs at every substep."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from preview_da.networks.convolution import Conv
+from preview_da.networks.unet import Embedding, UNet, film, fold, unfold
+
+
+class Head(nn.Module):
+    """u from the latent, the previous control and this frame's plan, under FiLM.
+
+    The linear path lets u cancel or pass on an input exactly, cell by cell.
+    """
+
+    fields: int
+    width: int
+    periodic: tuple[bool, ...]
+
+    @nn.compact
+    def __call__(self, z: Array, plan: Array, u_prev: Array, scalars: Array) -> Array:
+        embedding = Embedding()(scalars)
+        x = jnp.concatenate([z, plan, u_prev], -1)
+        h = nn.silu(film(nn.Dense(self.width)(fold(x)), embedding))
+        h = Conv(2 ** len(self.periodic) * self.fields, self.periodic, gain=0.0)(h)
+        mixing = nn.Dense(x.shape[-1] * self.fields, kernel_init=nn.initializers.zeros)(embedding)
+        change = plan + unfold(h, x.shape[:-1]) + x @ mixing.reshape(-1, self.fields)
+        return u_prev / jnp.sqrt(1 + jnp.mean(u_prev**2)) + change
+
+
+class ControlNet(nn.Module):
+    """`read` turns an arrival into a message on the grid, at the time of the arrival.
+
+    `plan` turns the message, carried back to the present, into a correction, and `head` turns
+    that into each substep's control.
+    """
+
+    fields: int
+    periodic: tuple[bool, ...]
+    reader_widths: tuple[int, ...]
+    planner_widths: tuple[int, ...]
+    head_width: int
+
+    def setup(self) -> None:
+        self.reader = UNet(2 * self.fields, self.reader_widths, self.periodic, gain=0.5)
+        self.planner = UNet(self.fields, self.planner_widths, self.periodic)
+        self.header = Head(self.fields, self.head_width, self.periodic)
+
+    def read(self, x: Array, scalars: Array) -> Array:
+        return self.reader(x, scalars)
+
+    def plan(self, x: Array, scalars: Array) -> Array:
+        return self.planner(x, scalars)
+
+    def head(self, z: Array, plan: Array, u_prev: Array, scalars: Array) -> Array:
+        return self.header(z, plan, u_prev, scalars)

@@ -1,0 +1,85 @@
+"""A width-3 convolution in any number of dimensions, with a gradient that is fast on CPU."""
+
+from functools import partial
+from itertools import product
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def pad(x: Array, periodic: tuple[bool, ...]) -> Array:
+    """One more cell on each side of each grid axis: wrapped where periodic, else zero."""
+    for axis, wraps in enumerate(periodic):
+        widths = [(int(i == axis),) * 2 for i in range(x.ndim)]
+        x = jnp.pad(x, widths, mode="wrap" if wraps else "constant")
+    return x
+
+
+def native(x: Array, kernel: Array, periodic: tuple[bool, ...]) -> Array:
+    """XLA's convolution of `x[*grid, in]` with `kernel[3**ndim * in, out]`."""
+    axes = "XYZ"[: len(periodic)]
+    kernel = kernel.reshape(*(3,) * len(periodic), x.shape[-1], -1)
+    layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
+    return jax.lax.conv_general_dilated(
+        pad(x, periodic)[None], kernel, (1,) * len(periodic), "VALID", dimension_numbers=layout
+    )[0]
+
+
+def _patches(x: Array, periodic: tuple[bool, ...]) -> Array:
+    padded = pad(x, periodic)
+    taps = product(*([slice(i, i + size) for i in range(3)] for size in x.shape[:-1]))
+    return jnp.concatenate([padded[tap] for tap in taps], -1)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def for_cpu(x: Array, kernel: Array, periodic: tuple[bool, ...]) -> Array:
+    """`native`, with both gradients as matrix products on one set of shifted slices.
+
+    Inside a loop, XLA's own gradient of a convolution runs 20 to 40 times slower on CPU.
+    """
+    return native(x, kernel, periodic)
+
+
+def _forward(
+    x: Array, kernel: Array, periodic: tuple[bool, ...]
+) -> tuple[Array, tuple[Array, Array]]:
+    return native(x, kernel, periodic), (x, kernel)
+
+
+def _backward(
+    periodic: tuple[bool, ...], saved: tuple[Array, Array], cotangent: Array
+) -> tuple[Array, Array]:
+    x, kernel = saved
+    taps, inputs = 3 ** len(periodic), x.shape[-1]
+    patches = _patches(cotangent, periodic).reshape(x.size // inputs, -1)
+    mirrored = kernel.reshape(taps, inputs, -1)[::-1].swapaxes(1, 2).reshape(-1, inputs)
+    d_mirrored = (x.reshape(-1, inputs).T @ patches).reshape(inputs, taps, -1)
+    d_kernel = d_mirrored.swapaxes(0, 1)[::-1].reshape(kernel.shape)
+    return (patches @ mirrored).reshape(x.shape), d_kernel
+
+
+for_cpu.defvjp(_forward, _backward)
+
+
+class Conv(nn.Module):
+    """Maps `x[*grid, in]` to `[*grid, features]`. `gain` scales the initial weights."""
+
+    features: int
+    periodic: tuple[bool, ...]
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        fan_in = 3 ** len(self.periodic) * x.shape[-1]
+        initial = nn.initializers.normal(self.gain / fan_in**0.5)
+        kernel = self.param("kernel", initial, (fan_in, self.features))
+        return self.param("bias", nn.initializers.zeros, (self.features,)) + (
+            jax.lax.platform_dependent(
+                x,
+                kernel.astype(x.dtype),
+                cpu=partial(for_cpu, periodic=self.periodic),
+                default=partial(native, periodic=self.periodic),
+            )
+        )

@@ -1,0 +1,46 @@
+"""Observation operators: differentiable maps from a state `[*grid, field]` to what is seen.
+
+Any function will do. These are pytrees, so one compiled program serves every pattern of a shape.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from preview_da.errors import InputError
+
+Operator = Callable[[Array], Array]
+
+
+def _along_axes(matrices: tuple[Array, ...], x: Array) -> Array:
+    for axis, matrix in enumerate(matrices):
+        x = jnp.tensordot(matrix, x, (1, axis), precision=jax.lax.Precision.HIGHEST)
+        x = jnp.moveaxis(x, 0, axis)
+    return x
+
+
+def separable(matrices: list[np.ndarray]) -> Partial:
+    """Applies `matrices[axis][seen, cell]` along each grid axis."""
+    return Partial(_along_axes, tuple(np.asarray(matrix, "float32") for matrix in matrices))
+
+
+def selection(size: int, cells: np.ndarray) -> np.ndarray:
+    """The matrix that picks `cells` out of an axis."""
+    return np.eye(size)[cells]
+
+
+def averaging(size: int, factor: int) -> np.ndarray:
+    """The matrix that averages an axis over blocks of `factor` cells."""
+    if factor < 1 or size % factor:
+        raise InputError(f"{size} cells do not divide into blocks of {factor}")
+    return np.repeat(np.eye(size // factor), factor, 1) / factor
+
+
+def adjoint(operator: Operator, x: Array) -> Callable[[Array], Array]:
+    """Lifts values from observation space to the grid, by the operator's adjoint at `x`."""
+    pull_back = jax.vjp(operator, x)[1]
+    return lambda values: pull_back(values)[0]

@@ -1,0 +1,51 @@
+"""The error covariances that OI and 4D-Var assume, estimated from trajectories."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from preview_da.assimilation.base import assimilate
+from preview_da.assimilation.covariance import Covariance, estimate
+from preview_da.assimilation.oi import optimal_interpolation
+from preview_da.generative.forecaster import Forecaster
+from preview_da.observations.streams import Observations, Task
+from preview_da.training.windows import Trajectories, windows
+
+RUNS, FRAMES, ROUNDS = 12, 40, 3
+
+
+class Covariances(NamedTuple):
+    """B, of the forecast at an arrival, and Q, of one step from the truth."""
+
+    background: Covariance
+    model_error: Covariance
+
+
+def estimate_covariances(forecaster: Forecaster, task: Task, data: Trajectories) -> Covariances:
+    """B is a fixed point: the covariance of OI's own forecast errors when it cycles with B."""
+    truth = windows(0, data, min(FRAMES + 1, *map(len, data)), RUNS)(0)
+
+    @jax.jit
+    def one_step_errors(forecaster: Forecaster, states: Array) -> Array:
+        return jax.lax.map(forecaster.mean(), states[:-1]) - states[1:]
+
+    @jax.jit
+    def forecasts(forecaster: Forecaster, b: Covariance, x0: Array, seen: Observations) -> Array:
+        floor = jnp.mean(forecaster.scales.residual) / 10
+        method = optimal_interpolation(forecaster.deterministic(), b, floor)
+        return assimilate(jax.random.key(0), method, x0, seen).diagnostics["background"]
+
+    background = model_error = estimate(
+        np.concatenate([one_step_errors(forecaster, x) for x in truth])
+    )
+    for _ in range(ROUNDS):
+        errors = []
+        for states in truth:
+            seen = task.observe(states[1:])
+            error = np.asarray(forecasts(forecaster, background, states[0], seen)) - states[1:]
+            errors.append(error[seen.arrived])
+        background = estimate(np.concatenate(errors))
+    return Covariances(background, model_error)

@@ -1,0 +1,133 @@
+"""The one training loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from preview_da.errors import DivergenceError
+from preview_da.parallel import batched
+
+Loss = Callable[[Any, Any, Array, Any, Any], tuple[Array, Any]]
+"""`(params, frozen, key, example, carry) -> (loss, carry)` for one example."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Muon for matrices and Adam for the rest, with a short warm-up and a linear decay.
+
+    `slow` names top-level groups of parameters that learn at a tenth of the rate.
+    """
+
+    steps: int
+    batch: int = 2
+    learning_rate: float = 3e-3
+    ema: float = 0.99
+    save_every: int = 500
+    slow: tuple[str, ...] = ()
+
+
+class TrainState(NamedTuple):
+    step: Array
+    params: Any
+    ema: Any
+    optimiser: Any
+    carry: Any
+
+
+class Monitor(Protocol):
+    """Where a run keeps its checkpoints and reports its progress."""
+
+    def restore(self, initial: TrainState) -> TrainState:
+        """The newest saved state, or `initial`."""
+
+    def save(self, state: TrainState) -> None: ...
+
+    def report(self, step: int, scalars: dict[str, float]) -> None: ...
+
+
+def _optimiser(schedule: Schedule) -> optax.GradientTransformation:
+    steps, peak = schedule.steps, schedule.learning_rate
+
+    def rate(step: Any) -> Array:
+        return peak * jnp.minimum((step + 1) / (steps / 50 + 1), 1 - step / steps)
+
+    parts = [optax.clip_by_global_norm(1.0), optax.contrib.muon(rate)]
+    if schedule.slow:
+        tenth = optax.masked(
+            optax.scale(0.1), lambda p: {name: name in schedule.slow for name in p}
+        )
+        parts.append(tenth)
+    return optax.chain(*parts)
+
+
+def train_step(
+    loss: Loss, schedule: Schedule, state: TrainState, frozen: Any, key: Array, batch: Any
+) -> tuple[TrainState, Array]:
+    """One update. Examples take turns with the slots along the leading axis of `state.carry`."""
+
+    def gradient(key: Array, example: Any, carry: Any) -> tuple[Any, Any]:
+        differentiated = jax.value_and_grad(loss, has_aux=True)
+        (value, carry), grads = differentiated(state.params, frozen, key, example, carry)
+        return (value, grads), carry
+
+    keys = jax.random.split(jax.random.fold_in(key, state.step), schedule.batch)
+    slot = jax.tree.map(lambda pool: pool[state.step % len(pool)], state.carry)
+    each, slot = batched(gradient, keys, batch, slot)
+    value, grads = jax.tree.map(lambda leaf: leaf.mean(0), each)
+    carry = jax.tree.map(
+        lambda pool, new: pool.at[state.step % len(pool)].set(new), state.carry, slot
+    )
+    updates, optimiser = _optimiser(schedule).update(grads, state.optimiser, state.params)
+    params = optax.apply_updates(state.params, updates)
+    decay = jnp.minimum(schedule.ema, state.step / (state.step + 10))
+    ema = optax.incremental_update(params, state.ema, 1 - decay)
+    value = jnp.where(jnp.isfinite(optax.tree.norm(grads)), value, jnp.nan)
+    return TrainState(state.step + 1, params, ema, optimiser, carry), value
+
+
+def init_state(params: Any, schedule: Schedule, carry: Any = None) -> TrainState:
+    return TrainState(jnp.array(0), params, params, _optimiser(schedule).init(params), carry)
+
+
+def fit(
+    key: Array,
+    loss: Loss,
+    params: Any,
+    batches: Callable[[int], Any],
+    schedule: Schedule,
+    frozen: Any = None,
+    carry: Any = None,
+    validate: Callable[[Any], dict[str, float]] | None = None,
+    monitor: Monitor | None = None,
+) -> Any:
+    """Minimises the mean loss over `batches(step)`, and returns the moving average of `params`.
+
+    Keys and batches follow from the step number, so a resumed run equals an unbroken one.
+    `carry[slots, batch, ...]` passes from an example to the one `slots` steps later.
+    `validate(ema)` runs before each checkpoint.
+    """
+    state = jax.jit(partial(init_state, schedule=schedule))(params, carry=carry)
+    if monitor:
+        state = monitor.restore(state)
+    update = jax.jit(partial(train_step, loss, schedule))
+    for step in range(int(state.step), schedule.steps):
+        state, value = update(state, frozen, key, batches(step))
+        scalars = {"loss": float(value)}
+        if not np.isfinite(scalars["loss"]):
+            raise DivergenceError(
+                f"the loss or its gradient is not finite at step {step + 1}: check the data, or "
+                "lower the learning rate. Earlier checkpoints are intact."
+            )
+        if monitor:
+            if (step + 1) % schedule.save_every == 0 or step + 1 == schedule.steps:
+                scalars |= validate(state.ema) if validate else {}
+                monitor.save(state)
+            monitor.report(step + 1, scalars)
+    return state.ema

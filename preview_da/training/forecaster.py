@@ -1,0 +1,169 @@
+"""Training a forecaster: its core, its mean forecast, its denoiser, and its spread."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from preview_da.generative import ddim
+from preview_da.generative.forecaster import (
+    CALIBRATED_STEPS,
+    Architecture,
+    Forecaster,
+    detail,
+    init_forecaster,
+)
+from preview_da.generative.sampler import as_transition
+from preview_da.systems.base import System
+from preview_da.training.fit import Loss, Monitor, Schedule, fit
+from preview_da.training.windows import Trajectories, windows
+
+SAMPLE = 64  # Pairs of frames behind each scale and each validation score.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The stages, in order. `rollout` unrolls `frames` frames from a start with added noise.
+
+    The noise is white, with a deviation of up to `noise` times each field's. It teaches the
+    forecaster to damp errors that assimilation will put in.
+    """
+
+    core: Schedule
+    mean: Schedule
+    rollout: Schedule
+    denoiser: Schedule
+    frames: int = 4
+    noise: float = 0.005
+    seed: int = 0
+
+
+def _with(model: Forecaster, params: dict[str, Any]) -> Forecaster:
+    return replace(model, params=model.params | params)
+
+
+def log_error(model: Forecaster, x: Array, truth: Array) -> Array:
+    """Log RMS error of the fields and their features, which weighs calm and wild frames alike."""
+    error = model.system.with_features((x - truth) / model.scales.state)
+    fields = x.shape[-1]
+    features = jnp.sum(error[..., fields:] ** 2) / max(error[..., fields:].size, 1)
+    return jnp.log(jnp.mean(error[..., :fields] ** 2) + features + 1e-12) / 2
+
+
+def core_loss(params: Any, model: Forecaster, key: Array, pair: Array, _: None) -> tuple:
+    return log_error(model, _with(model, params).first_guess()(pair[0]), pair[1]), None
+
+
+def rollout_loss(
+    params: Any, model: Forecaster, key: Array, window: Array, _: None, noise: float = 0.0
+) -> tuple:
+    mean = _with(model, params).mean()
+    key_size, key_noise = jax.random.split(key)
+    size = noise * jax.random.uniform(key_size) ** 2 * model.scales.state
+
+    def advance(x: Array, truth: Array) -> tuple[Array, Array]:
+        x = mean(x)
+        return x, log_error(model, x, truth)
+
+    start = window[0] + size * jax.random.normal(key_noise, window[0].shape)
+    return jax.lax.scan(advance, start, window[1:])[1].mean(), None
+
+
+def denoiser_loss(params: Any, model: Forecaster, key: Array, pair: Array, _: None) -> tuple:
+    context = model.context(pair[0], model.mean()(pair[0]))
+    residual = (pair[1] - context.mean) / model.scales.residual
+    return ddim.v_loss(
+        key, partial(_with(model, params).predict_v, context=context), residual
+    ), None
+
+
+def _rms(x: Array | np.ndarray) -> Array:
+    return jnp.sqrt(jnp.mean(x**2, tuple(range(x.ndim - 1))))
+
+
+@partial(jax.jit, static_argnums=0)
+def _one_step_error(part: Callable, model: Forecaster, pairs: np.ndarray) -> Array:
+    return _rms(jax.lax.map(part(model), pairs[:, 0]) - pairs[:, 1])
+
+
+@partial(jax.jit, static_argnums=(3, 4))
+def _spread(key: Array, model: Forecaster, states: np.ndarray, steps: int, eta: float) -> Array:
+    """The deviation among draws from the same state, as a share of the residual's."""
+    transition = as_transition(model.sampler(steps, eta))
+    draws = jax.vmap(transition, (0, None))
+    keys = jax.random.split(key, (len(states), 2))
+    pairs = jax.lax.map(lambda inputs: draws(*inputs), (keys, states))
+    return jnp.sqrt(jnp.mean(((pairs[:, 0] - pairs[:, 1]) / model.scales.residual) ** 2) / 2)
+
+
+def calibrate(key: Array, model: Forecaster, states: np.ndarray) -> Forecaster:
+    """Scales draws so that their spread matches the mean forecast's error.
+
+    One step yields the denoiser's mean, which has no spread to scale.
+    """
+    spread = np.ones((2, len(CALIBRATED_STEPS)), "float32")
+    for eta, column in np.ndindex(spread.shape):
+        if column:
+            spread[eta, column] /= _spread(key, model, states, CALIBRATED_STEPS[column], eta)
+    return replace(model, scales=model.scales._replace(spread=jnp.array(spread)))
+
+
+def train_forecaster(
+    system: System,
+    architecture: Architecture,
+    recipe: Recipe,
+    data: Trajectories,
+    validation: Trajectories,
+    monitors: Callable[[str, Schedule], Monitor | None] = lambda stage, schedule: None,
+) -> Forecaster:
+    """From trajectories to a calibrated forecaster. `monitors` gives each stage its own."""
+    key = jax.random.key(recipe.seed)
+    model = jax.jit(init_forecaster, static_argnums=(1, 2))(key, system, architecture)
+    pairs = windows(recipe.seed, data, 2, 4 * SAMPLE)(0)
+    held_out = windows(recipe.seed, validation, 2, SAMPLE)(0)
+    stages = iter(range(1, 5))
+
+    def rescale(**scales: Array) -> Forecaster:
+        return replace(model, scales=model.scales._replace(**scales))
+
+    def train(stage: str, loss: Loss, parts: set[str], frames: int = 1) -> Forecaster:
+        schedule, index = getattr(recipe, stage), next(stages)
+        schedule = replace(schedule, slow=() if stage == "core" else ("core",))
+        if not schedule.steps:
+            return model
+        scored = Forecaster.first_guess if stage == "core" else Forecaster.mean
+
+        def validate(params: Any) -> dict[str, float]:
+            error = _one_step_error(scored, _with(model, params), held_out)
+            return {"validation_error": float(_rms(error[:, None])[0])}
+
+        params = fit(
+            jax.random.fold_in(key, index),
+            loss,
+            {part: model.params[part] for part in sorted(parts & set(model.params))},
+            windows(recipe.seed + index, data, frames + 1, schedule.batch, system.shifts),
+            schedule,
+            frozen=model,
+            validate=None if stage == "denoiser" else validate,
+            monitor=monitors(stage, schedule),
+        )
+        return _with(model, params)
+
+    centre = jnp.array(pairs.reshape(-1, pairs.shape[-1]).mean(0, "float64"), "float32")
+    fine = jax.jit(jax.vmap(partial(detail, periodic=system.domain.periodic)))(pairs[:, 0])
+    model = rescale(centre=centre, state=_rms(pairs - centre), detail=_rms(fine))
+    if architecture.core == "spectral":
+        model = train("core", core_loss, {"core"})
+    if architecture.core != "none":
+        model = rescale(guess=_one_step_error(Forecaster.first_guess, model, pairs))
+        model = train("mean", rollout_loss, {"core", "mean"})
+        noisy = partial(rollout_loss, noise=recipe.noise)
+        model = train("rollout", noisy, {"core", "mean"}, recipe.frames)
+    model = rescale(residual=_one_step_error(Forecaster.mean, model, pairs))
+    model = train("denoiser", denoiser_loss, {"denoiser"})
+    return calibrate(key, model, pairs[:SAMPLE, 0])

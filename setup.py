@@ -1,0 +1,45 @@
+"""Installs one package, `preview_da`, with `experiments/` and `configs/` mapped in beneath it."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+MAPPED = {"preview_da.experiments": "experiments", "preview_da.configs": "configs"}
+
+setup(
+    name="preview-da",
+    version=runpy.run_path(str(ROOT / "preview_da" / "__init__.py"))["__version__"],
+    description="Data assimilation in one forward pass, in JAX",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["preview_da", "preview_da.*"]), *MAPPED],
+    package_dir=MAPPED,
+    package_data={"preview_da": ["weights/*.npz", "py.typed"], "preview_da.configs": ["*.json"]},
+    entry_points={"console_scripts": ["preview-da = preview_da.experiments.main:main"]},
+    install_requires=[
+        "absl-py",
+        "flax>=0.12",
+        "h5netcdf",
+        "h5py",
+        "jax>=0.10",
+        "jax-cfd==0.2.1",
+        "matplotlib>=3.8",
+        "ml-collections>=1.0",
+        "numpy>=2",
+        "optax>=0.2.6",
+        "orbax-checkpoint",
+        "tensorboardX",
+        "tqdm",
+        "xarray",
+    ],
+    extras_require={
+        "cuda12": ["jax[cuda12]"],
+        "cuda13": ["jax[cuda13]"],
+        "tpu": ["jax[tpu]"],
+        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
+    },
+)
