@@ -49,6 +49,7 @@ def defaults() -> ConfigDict:
                     reach=2,
                     arrivals=1,
                     innovation=True,
+                    adaptive=False,
                     gamma=1.0,
                     reader_widths=(24, 32, 32),
                     planner_widths=(16, 24),
@@ -56,12 +57,20 @@ def defaults() -> ConfigDict:
                 ),
                 objective=dict(beta=float("inf"), divergence="energy", full_state=1.0),
                 curriculum=dict(tasks=tasks + ",downsample_x8", window=4, episode=15, seed=0),
-                schedule=schedule(8000, 2, 0.005),
+                schedule=schedule(4000, 2, 0.01),
             ),
             window=dict(
                 design=dict(frames=5, widths=(56, 64, 64), blocks=1),
                 schedule=schedule(15000, 4, 0.01),
                 seed=0,
+            ),
+            tune=dict(count=1, frames=24),
+            benchmark=dict(
+                tasks="masked_s2,masked_s4,downsample_x2,downsample_x4",
+                methods="control,none,oi,enkf,letkf,4dvar,4dvar_strong,tto,joint_ar,sda",
+                count=10,
+                fewer={"enkf": 2, "letkf": 2}
+                | dict.fromkeys(("4dvar", "4dvar_strong", "tto", "joint_ar", "sda"), 1),
             ),
             baselines={
                 "lead": placeholder(int),

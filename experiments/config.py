@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import json
 import runpy
 from pathlib import Path
 from typing import Any
@@ -27,18 +28,24 @@ def load_config(spec: str, overrides: list[str]) -> tuple[ConfigDict, str]:
     experiment = runpy.run_path(str(path))
     if "configure" not in experiment:
         raise InputError(f"{path} must define configure(config)")
-    config = runpy.run_path(str(CONFIGS / "defaults.py"))["defaults"]()
-    experiment["configure"](config)
-
     shared = runpy.run_path(str(CONFIGS / "variants.py"))
     variants = {name: shared[name] for name in shared["__all__"]}
     chosen = chain.split(",") if chain else []
-    for name in chosen:
-        if name not in variants:
-            raise InputError(f"no variant {name!r}: choose from {', '.join(variants)}")
-        variants[name](config)
-    for override in overrides:
-        _override(config, override)
+    if unknown := [name for name in chosen if name not in variants]:
+        raise InputError(f"no variant {unknown[0]!r}: choose from {', '.join(variants)}")
+
+    def build(baselines: dict[str, Any]) -> ConfigDict:
+        config = runpy.run_path(str(CONFIGS / "defaults.py"))["defaults"]()
+        config.baselines.update(baselines)
+        for change in (experiment["configure"], *(variants[name] for name in chosen)):
+            change(config)
+        for override in overrides:
+            _override(config, override)
+        return config
+
+    # The baselines' defaults depend on the forecaster and the task, and the user's choices win.
+    draft, tuned = build({}), json.loads((CONFIGS / "tuned.json").read_text(encoding="utf-8"))
+    config = build(tuned.get(draft.forecaster.architecture.core, {}).get(draft.task, {}))
     _check(config)
     return config.lock(), "-".join([path.stem, *chosen])
 

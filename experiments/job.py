@@ -1,8 +1,9 @@
 """One run of the program: its config, its system and its data."""
 
 import json
+import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,19 +20,31 @@ from preview_da.observations.streams import Observations, Task
 from preview_da.systems.base import System
 from preview_da.systems.kolmogorov import kolmogorov
 
+from .config import load_config
+
 SYSTEMS = {"kolmogorov": kolmogorov}
 
 
 @dataclass
 class Job:
-    """`command` repeats this run when given a mode. `used` records the weights that it loaded."""
+    """`spec` and `overrides` are the config as typed. `used` records the weights loaded so far."""
 
     config: ConfigDict
     workdir: Path
-    command: str
+    spec: str
+    overrides: list[str]
+    used: dict[str, Any] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.used: dict[str, Any] = {}
+    @property
+    def command(self) -> str:
+        """Repeats this run when given a mode."""
+        program = "preview-da" if "." in __package__ else "python -m experiments.main"
+        arguments = [f"--config={self.spec}", f"--workdir={self.workdir}", *self.overrides]
+        return f"{program} {shlex.join(arguments)}"
+
+    def for_task(self, task: str) -> "Job":
+        overrides = [*self.overrides, f"--config.task={task}"]
+        return Job(load_config(self.spec, overrides)[0], self.workdir, self.spec, overrides)
 
     @cached_property
     def system(self) -> System:

@@ -8,7 +8,6 @@ Variants: hybrid, paper, smoke. docs/configuration.md lists the keys.
 
 import importlib
 import logging
-import shlex
 import sys
 from pathlib import Path
 
@@ -55,10 +54,7 @@ def _run(argv: list[str]) -> None:
 
     from .job import Job  # JAX loads only now, so that --help and typos answer at once.
 
-    workdir = Path(values.workdir or Path("runs", name))
-    program = "preview-da" if "." in __package__ else "python -m experiments.main"
-    arguments = [f"--config={values.config}", f"--workdir={workdir}", *overrides]
-    job = Job(config, workdir, f"{program} {shlex.join(arguments)}")
+    job = Job(config, Path(values.workdir or Path("runs", name)), values.config, overrides)
     mode = importlib.import_module(f".{values.mode}", __package__)
     mode.run(job, **{key: Path(value) for key, value in files.items() if value})
 

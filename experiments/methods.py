@@ -33,16 +33,17 @@ class Method:
     """`build(weights, settings)` makes it. `lead` is the furthest ahead that a frame has seen.
 
     `settings` are arguments of the compiled program, so changing them compiles nothing.
+    `ensemble` is the number of members, for a method that keeps some.
     """
 
     build: Callable[[Any, dict[str, Any]], Any]
     weights: Any
     lead: int
     settings: dict[str, Any] = field(default_factory=dict)
-    ensemble: bool = False
+    ensemble: int = 0
 
     def __post_init__(self) -> None:
-        self.runner = Runner(lambda inputs: self.build(*inputs), self.ensemble)
+        self.runner = Runner(lambda inputs: self.build(*inputs), self.ensemble > 0)
 
     def __call__(
         self, seed: int, first: np.ndarray, seen: Sequence[Observations], members: int = 1
@@ -110,7 +111,7 @@ def _ensemble(update: Callable, job: Job, seen: Sequence[Observations], lead: in
         ensemble = Ensemble(size, job.system.domain.periodic, patch=patch, lag=lead, **settings)
         return update(as_transition(forecaster.sampler(**job.config.sampler)), ensemble)
 
-    return Method(build, models.load_forecaster(job), lead, settings, ensemble=True)
+    return Method(build, models.load_forecaster(job), lead, settings, ensemble=size)
 
 
 def _sda(job: Job, seen: Sequence[Observations], lead: int) -> Method:

@@ -14,8 +14,9 @@ from preview_da.generative.forecaster import Architecture
 from preview_da.generative.window import WindowDesign
 from preview_da.io.weights import save_weights
 from preview_da.observations.streams import Task
-from preview_da.training.controller import Curriculum, Objective, train_controller
+from preview_da.training.controller import Objective, train_controller
 from preview_da.training.covariance import estimate_covariances
+from preview_da.training.episodes import Curriculum
 from preview_da.training.fit import Monitor, Schedule
 from preview_da.training.forecaster import Recipe, train_forecaster
 from preview_da.training.window import train_window_model

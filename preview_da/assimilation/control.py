@@ -14,13 +14,15 @@ from preview_da.observations.streams import Observations
 class Policy(NamedTuple):
     """`survey(context, window, position) -> preview` once a frame, then `control` each substep.
 
-    `position` counts the frames made since the last arrival.
+    `position` counts the frames made since the last arrival. `visible` hides the arrivals past
+    that lead, for a look-ahead that is traced.
     """
 
     survey: Callable[[Any, Observations, Array], Any]
     control: Control
     gamma: float
     lookahead: int
+    visible: Array | None = None
 
 
 class ControlState(NamedTuple):
@@ -36,6 +38,9 @@ def preview_control(sampler: Sampler, policy: Policy) -> Assimilator:
     """
 
     def step(key: Array, state: ControlState, window: Observations) -> tuple[ControlState, Info]:
+        if policy.visible is not None:
+            window = window.only(jnp.arange(window.frames) <= policy.visible)
+
         def control(*inputs: Any) -> Array:
             return jnp.where(window.arrived.any(), policy.control(*inputs), 0)
 

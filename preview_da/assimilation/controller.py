@@ -15,6 +15,7 @@ from preview_da.generative.forecaster import Context, Forecaster
 from preview_da.generative.sampler import Level
 from preview_da.networks.controller import ControlNet
 from preview_da.observations.preview import interpolate, lifting, look_ahead, nearest
+from preview_da.observations.quality import screened, value_scale
 from preview_da.observations.streams import Observations, Task
 
 WINDOW = 16  # Leads and positions are measured in windows of this many frames.
@@ -25,13 +26,15 @@ class Design:
     """The controller acts while an arrival lies within `lookahead` frames.
 
     It reads the values of the nearest `arrivals` within `reach` frames, each of which costs a
-    forecast to its time. Without `innovation` it has only the paper's five inputs.
+    forecast to its time. Without `innovation` it has only the paper's five inputs. An
+    `adaptive` controller trains at every look-ahead up to its own, and is told which it has.
     """
 
     lookahead: int = 15
     reach: int = 2
     arrivals: int = 1
     innovation: bool = True
+    adaptive: bool = False
     gamma: float = 1.0
     reader_widths: tuple[int, ...] = (24, 32, 32)
     planner_widths: tuple[int, ...] = (16, 24)
@@ -52,8 +55,10 @@ class Controller:
     params: Any
     design: Design = flax.struct.field(pytree_node=False)
 
-    def policy(self, forecaster: Forecaster) -> Policy:
-        return _policy(_network(self.design, forecaster).bind(self.params), self.design, forecaster)
+    def policy(self, forecaster: Forecaster, lookahead: int | Array | None = None) -> Policy:
+        """`lookahead` shortens the design's, down to 0 for filtering. It may be traced."""
+        network = _network(self.design, forecaster).bind(self.params)
+        return _policy(network, self.design, forecaster, lookahead)
 
 
 def _network(design: Design, forecaster: Forecaster) -> ControlNet:
@@ -62,28 +67,35 @@ def _network(design: Design, forecaster: Forecaster) -> ControlNet:
     return ControlNet(len(domain.fields), domain.periodic, *widths)
 
 
-def _policy(network: Any, design: Design, forecaster: Forecaster) -> Policy:
+def _policy(
+    network: Any, design: Design, forecaster: Forecaster, horizon: int | Array | None = None
+) -> Policy:
+    horizon = design.lookahead if horizon is None else horizon
+    told = jnp.array([horizon / max(design.lookahead, 1)] * design.adaptive)
     system, scales, mean = forecaster.system, forecaster.scales, forecaster.mean()
     unit = jnp.sqrt(jnp.mean((scales.residual / scales.state) ** 2))
 
     def read(arrival: Observations, x: Array, drift: Array, when: Array) -> tuple[Array, Array]:
         """One arrival's message at the present frame, in residuals, and its size."""
+        spread = value_scale(arrival.operator, scales.centre, scales.state, x.shape)
+        arrival = screened(arrival, x, spread)
         count = jnp.maximum(arrival.mask.sum(), 1)
-        precision = arrival.precision(floor=jnp.mean(scales.residual))
+        precision = arrival.precision(floor=unit * spread) * (unit * spread) ** 2
         typical = jnp.maximum(precision.sum(), 1e-12) / count
         lift = lifting(arrival, precision / typical, x)
         coverage = lift(jnp.ones(arrival.mask.shape))
         climate = jnp.broadcast_to(scales.centre, x.shape)
         channels = [lift(arrival.innovation(climate)) / scales.state, coverage]
-        size = jnp.ones(())
+        size = jnp.ones((), x.dtype)
         if design.innovation:
             misfit = lift(arrival.innovation(x)) / scales.state / unit
             size = jnp.sqrt(jnp.sum(misfit**2) / (jnp.sum(coverage**2) + 1e-6) + 1e-2)
             size = jax.lax.stop_gradient(size)
             channels += [misfit / size, forecaster.describe(x)]
-        noise = -jnp.log(typical * jnp.mean(scales.residual) ** 2)
+        noise = -jnp.log(typical)
         traits = jnp.stack([jnp.log(size) / 3, jnp.log(count / x.size) / 4, noise.clip(0, 12) / 8])
-        message = network.read(jnp.concatenate(channels, -1), jnp.append(traits, when))
+        message = network.read(jnp.concatenate(channels, -1), jnp.concatenate([traits, when, told]))
+        size = jnp.minimum(size, 1 / unit)  # No correction needs to exceed the state's own size.
         return size * interpolate(message, drift, system.domain.periodic), size
 
     def survey(context: Context, window: Observations, position: Array) -> Plan:
@@ -92,14 +104,20 @@ def _policy(network: Any, design: Design, forecaster: Forecaster) -> Policy:
         states, drifts = look_ahead(system, mean, context.mean, leads)
         position = jnp.minimum(position, WINDOW)
         when = jnp.stack([preview.leads, jnp.full_like(leads, position)], 1) * 4 / WINDOW
-        total, size = jnp.zeros(()), jnp.ones(())
+        nothing = jnp.zeros((*context.mean.shape[:-1], 2 * context.mean.shape[-1]))
+        total, size = nothing, jnp.ones(())
         for slot in reversed(range(len(leads))):
             inputs = preview.arrivals[slot], states[slot], drifts[slot], when[slot]
-            message, slot_size = read(*inputs)
-            total += jnp.where(preview.active[slot], message, 0)
-            size = jnp.where(preview.active[slot], slot_size, size)
+            if network.is_initializing():  # Flax cannot create weights inside a branch.
+                message, size = read(*inputs)
+            else:
+                message, size = jax.lax.cond(
+                    preview.active[slot], read, lambda *_, size=size: (nothing, size), *inputs
+                )
+            total += message
         lead = jnp.argmax(window.arrived)
         scalars = jnp.stack([lead * 4 / WINDOW, position * 4 / WINDOW, jnp.log(size) / 3])
+        scalars = jnp.concatenate([scalars, told])
         channels = [total / size, forecaster.normalise(context.state), context.condition]
         correction = network.plan(jnp.concatenate(channels, -1), scalars)
         return Plan(size * correction, scalars)
@@ -108,7 +126,9 @@ def _policy(network: Any, design: Design, forecaster: Forecaster) -> Policy:
         scalars = jnp.append(plan.scalars, jnp.tanh(3 * level.log_snr / MAX_LOG_SNR))
         return network.head(z, plan.correction, u_prev, scalars)
 
-    return Policy(survey, control, design.gamma, design.lookahead)
+    if isinstance(horizon, int):
+        return Policy(survey, control, design.gamma, horizon)
+    return Policy(survey, control, design.gamma, design.lookahead, horizon)
 
 
 def init_controller(key: Array, design: Design, forecaster: Forecaster) -> Controller:

@@ -12,29 +12,36 @@ from preview_da.observations.streams import Observations
 from preview_da.transitions import Transition
 
 
-def optimal_interpolation(
-    transition: Transition, background: Covariance, floor: float = 0.0, tolerance: float = 0.01
-) -> Assimilator:
-    """`floor` is added to the observation error in quadrature.
+def interpolate(
+    x: Array, seen: Observations, background: Covariance, floor: Array | float, tolerance: float = 0.01
+) -> Array:
+    """One frame's update. `floor` is added to the observation error in quadrature.
 
     Conjugate gradients solve to the relative residual `tolerance`, so the mask may change freely.
-    The diagnostic `background` is the forecast before the update.
     """
+    weight, lift = jnp.sqrt(seen.precision(floor)), adjoint(seen.operator, x)
+    project = jax.linearize(seen.operator, x)[1]
 
-    def update(x: Array, seen: Observations) -> Array:
-        weight, lift = jnp.sqrt(seen.precision(floor)), adjoint(seen.operator, x)
-        project = jax.linearize(seen.operator, x)[1]
+    def spread(a: Array) -> Array:
+        return background.apply(lift(weight * a))
 
-        def spread(a: Array) -> Array:
-            return background.apply(lift(weight * a))
+    misfit = weight * seen.innovation(x)
+    a, _ = cg(lambda a: a + weight * project(spread(a)), misfit, tol=tolerance, maxiter=200)
+    return x + spread(a)
 
-        misfit = weight * seen.innovation(x)
-        a, _ = cg(lambda a: a + weight * project(spread(a)), misfit, tol=tolerance, maxiter=200)
-        return x + spread(a)
+
+def optimal_interpolation(
+    transition: Transition, background: Covariance, floor: Array | float = 0.0, tolerance: float = 0.01
+) -> Assimilator:
+    """The diagnostic `background` is the forecast before the update."""
 
     def step(key: Array, x: Array, window: Observations) -> tuple[Array, Info]:
         forecast = transition(key, x)
-        x = jax.lax.cond(window.arrived[0], update, lambda x, _: x, forecast, window[0])
+        x = jax.lax.cond(
+            window.arrived[0],
+            lambda: interpolate(forecast, window[0], background, floor, tolerance),
+            lambda: forecast,
+        )
         return x, Info(x, {"background": forecast})
 
     return Assimilator(lambda key, x0: x0, step)

@@ -34,6 +34,11 @@ class Result:
     memory_bytes: int
 
 
+def batch_size(runs: int) -> int:
+    """Equal batches on an accelerator. A CPU is fastest on one trajectory at a time."""
+    return 1 if jax.default_backend() == "cpu" else -(-runs // -(-runs // MAX_BATCH))
+
+
 def _stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
@@ -48,7 +53,7 @@ class Runner:
 
     def __init__(
         self, build: Callable[[Any], Assimilator | WholeTrajectory], ensemble: bool = False
-    ):
+    ) -> None:
         self.build, self.ensemble = build, ensemble
         self._begin = jax.jit(partial(self._each, self._begin_one))
         self._advance = jax.jit(
@@ -111,7 +116,7 @@ class Runner:
         chunks = -(-(frames + lag) // MAX_CHUNK) if horizons else 1
         chunk = -(-(frames + lag) // chunks)
         runs = list(np.ndindex(len(first), 1 if self.ensemble else members))
-        size = 1 if jax.default_backend() == "cpu" else min(len(runs), MAX_BATCH)
+        size = batch_size(len(runs))
         groups = [(runs * 2)[i : i + size] for i in range(0, len(runs), size)]
 
         def opening(group: list[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:

@@ -28,6 +28,26 @@ def separable(matrices: list[np.ndarray]) -> Partial:
     return Partial(_along_axes, tuple(np.asarray(matrix, "float32") for matrix in matrices))
 
 
+def apply_along_axes(matrices: list[np.ndarray], states: np.ndarray) -> np.ndarray:
+    """`separable(matrices)` on each of `states[frame, *grid, field]`, in NumPy."""
+    for axis, matrix in enumerate(matrices, 1):
+        states = np.moveaxis(np.tensordot(matrix.astype("float32"), states, (1, axis)), 0, axis)
+    return states
+
+
+def interpolation(size: int, positions: np.ndarray, periodic: bool) -> np.ndarray:
+    """The matrix that reads an axis at `positions` in cells, by a polynomial through six cells."""
+    count = min(6, size)
+    first = np.floor(positions).astype(int) - (count - 1) // 2
+    first = first if periodic else first.clip(0, size - count)
+    matrix = np.zeros((len(positions), size))
+    for node in range(count):
+        others = np.delete(np.arange(count), node)
+        weight = np.prod(((positions - first)[:, None] - others) / (node - others), 1)
+        matrix[np.arange(len(positions)), (first + node) % size] += weight
+    return matrix
+
+
 def selection(size: int, cells: np.ndarray) -> np.ndarray:
     """The matrix that picks `cells` out of an axis."""
     return np.eye(size)[cells]

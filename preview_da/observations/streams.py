@@ -12,7 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from preview_da.errors import InputError
-from preview_da.observations.operators import averaging, selection, separable
+from preview_da.observations.operators import apply_along_axes, averaging, selection, separable
 
 
 @flax.struct.dataclass
@@ -127,19 +127,19 @@ class Task:
         noise_std: float = 0.0,
         rng: np.random.Generator | None = None,
         rows: tuple[int, ...] | None = None,
+        start: int = 0,
     ) -> Observations:
-        """Observes `truth[frame, *grid, field]`, whose first row is frame 1.
+        """Observes `truth[frame, *grid, field]`, whose first row is frame `start + 1`.
 
         `rows` pads each axis with masked values, so that different tasks have one shape.
         """
-        matrices, values = self.matrices(truth.shape[1:-1]), np.asarray(truth)
-        for axis, matrix in enumerate(matrices, 1):
-            values = np.moveaxis(np.tensordot(matrix.astype("float32"), values, (1, axis)), 0, axis)
+        matrices = self.matrices(truth.shape[1:-1])
+        values = apply_along_axes(matrices, np.asarray(truth))
         if noise_std:
             if rng is None:
                 raise InputError("noisy observations need a random generator")
             values = values + rng.normal(0, noise_std, values.shape)
-        values[np.arange(1, len(truth) + 1) % self.every > 0] = np.nan
+        values[(start + 1 + np.arange(len(truth))) % self.every > 0] = np.nan
         if rows:
             extra = [(0, size - len(matrix)) for size, matrix in zip(rows, matrices, strict=True)]
             matrices = [np.pad(m, [pad, (0, 0)]) for m, pad in zip(matrices, extra, strict=True)]

@@ -10,6 +10,7 @@ from jax import Array
 
 from preview_da.systems.base import Domain, System
 from preview_da.systems.kolmogorov_coarse import pseudo_spectral
+from preview_da.systems.van_leer import convection
 from preview_da.transitions import Transition, block_mean
 
 INTERVAL = 0.2
@@ -38,11 +39,17 @@ def finite_volume(size: int = 256, viscosity: float = 1e-3, forcing: float = 1.0
         cfd, grid = _cfd(size)
         drive = cfd.forcings.kolmogorov_forcing(grid, scale=forcing, k=WAVENUMBER)
         drag = cfd.forcings.linear_forcing(grid, -DRAG)
+
+        def convect(v: Any) -> tuple[Any, ...]:
+            terms = convection((v[0].data, v[1].data), grid.step[0], INTERVAL / substeps)
+            return tuple(cfd.grids.GridArray(a, u.offset, grid) for a, u in zip(terms, v, strict=True))
+
         step = cfd.equations.semi_implicit_navier_stokes(
             density=1.0,
             viscosity=viscosity,
             dt=INTERVAL / substeps,
             grid=grid,
+            convect=convect,
             forcing=lambda v: tuple(a + b for a, b in zip(drive(v), drag(v), strict=True)),
         )
         walls = cfd.boundaries.periodic_boundary_conditions(2)

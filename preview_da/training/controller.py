@@ -3,24 +3,32 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from preview_da.assimilation.base import Assimilator, Info, assimilate
-from preview_da.assimilation.control import preview_control
+from preview_da.assimilation.base import Assimilator, Info, advance, assimilate
+from preview_da.assimilation.control import ControlState, preview_control
 from preview_da.assimilation.controller import Controller, Design, init_controller
 from preview_da.errors import InputError
 from preview_da.generative.forecaster import Forecaster
-from preview_da.observations.streams import Observations, Task
+from preview_da.observations.streams import Observations
+from preview_da.training.episodes import (
+    SLOTS,
+    Curriculum,
+    Example,
+    episodes,
+    is_regular,
+    observers,
+)
 from preview_da.training.fit import Monitor, Schedule, fit
 from preview_da.training.forecaster import log_error
-from preview_da.training.windows import Trajectories, random_window
+from preview_da.training.windows import Trajectories
 
-SLOTS = 12  # Episodes that take turns, so that successive batches are unrelated.
+LOST = 0.3  # An episode restarts from the truth if its error passes this share of the deviation.
 
 
 @dataclass(frozen=True)
@@ -37,25 +45,6 @@ class Objective:
     full_state: float = 1.0
 
 
-@dataclass(frozen=True)
-class Curriculum:
-    """Episodes of `episode` windows of `window` frames, each observed as one of `tasks`.
-
-    An episode starts from the truth, and each later window from the controller's own analysis.
-    """
-
-    tasks: tuple[str, ...]
-    window: int = 4
-    episode: int = 15
-    seed: int = 0
-
-
-class Example(NamedTuple):
-    truth: Any
-    observations: Observations
-    fresh: Any
-
-
 def gibbs_surrogate(
     info: Info, observations: Observations, objective: Objective, scale: Array | float = 1.0
 ) -> Array:
@@ -70,47 +59,24 @@ def gibbs_surrogate(
     return cost + jnp.sum(((info.x - info.diagnostics["prior"]) / scale) ** 2) / 2 / objective.beta
 
 
-def episodes(
-    data: Trajectories, curriculum: Curriculum, batch: int, shifts: tuple[int, ...] | None
-) -> Callable[[int], Example]:
-    """`step -> examples`, each continuing the one `SLOTS` steps before it unless it is `fresh`."""
-    tasks = [Task.named(name) for name in curriculum.tasks]
-    frames, length = curriculum.window, curriculum.episode
-    if any(frames % task.every for task in tasks):
-        raise InputError(f"a window of {frames} frames must end on an arrival of every task")
-    sizes = [[len(matrix) for matrix in task.matrices(data[0].shape[1:-1])] for task in tasks]
-    rows = tuple(np.max(sizes, 0))
-
-    def example(step: int, index: int) -> Example:
-        visit, slot = divmod(step, SLOTS)
-        stream = slot * batch + index
-        episode, part = divmod(visit + stream, length)
-        rng = np.random.default_rng([curriculum.seed, stream, episode])
-        span = slice(part * frames, (part + 1) * frames + 1)
-        truth = random_window(rng, data, length * frames + 1, shifts, span)
-        observations = tasks[(stream + episode) % len(tasks)].observe(truth[1:], rows=rows)
-        return Example(truth, observations, np.array(part == 0 or visit == 0))
-
-    return lambda step: jax.tree.map(
-        lambda *leaves: np.stack(leaves), *(example(step, index) for index in range(batch))
-    )
-
-
 def window_loss(
     params: Any,
     forecaster: Forecaster,
     key: Array,
     example: Example,
     analysis: Array,
-    method: Callable[[Any, Forecaster], Assimilator],
+    method: Callable[[Any, Forecaster, Array], Assimilator],
     objective: Objective,
 ) -> tuple[Array, Array]:
     """The loss of one window, and the analysis that the next one starts from."""
-    x0 = jnp.where(example.fresh, example.truth[0], analysis)
-    info = assimilate(key, method(params, forecaster), x0, example.observations)
-    loss = gibbs_surrogate(info, example.observations, objective, forecaster.scales.residual)
+    on_track = log_error(forecaster, analysis, example.truth[0]) < np.log(LOST)
+    x0 = jnp.where(on_track & ~example.fresh, analysis, example.start)
+    frames, steered = len(example.truth) - 1, method(params, forecaster, example.lookahead)
+    _, info = advance(key, steered, ControlState(x0, example.position), example.observations, frames)
+    scale = forecaster.scales.residual
+    loss = gibbs_surrogate(info, example.observations[:frames], objective, scale)
     errors = jax.vmap(partial(log_error, forecaster))(info.x, example.truth[1:])
-    return loss + objective.full_state * errors.mean(), info.x[-1]
+    return loss / jnp.mean(forecaster.scales.state**2) + objective.full_state * errors.mean(), info.x[-1]
 
 
 def train_controller(
@@ -127,29 +93,32 @@ def train_controller(
 ) -> Controller:
     """A controller for `forecaster.sampler(steps, eta)`. Only its own weights get gradients."""
     key, system = jax.random.key(curriculum.seed), forecaster.system
+    networks = observers(curriculum, system.domain, np.asarray(forecaster.scales.state))
 
-    def method(params: Any, forecaster: Forecaster) -> Assimilator:
-        policy = Controller(params, design).policy(forecaster)
+    def method(params: Any, forecaster: Forecaster, lookahead: Array | None = None) -> Assimilator:
+        policy = Controller(params, design).policy(forecaster, lookahead if design.adaptive else None)
         return preview_control(forecaster.sampler(steps, eta), policy)
 
     @jax.jit
     def error(params: Any, forecaster: Forecaster, truth: Array, seen: Observations) -> Array:
         x = assimilate(key, method(params, forecaster), truth[0], seen).x
-        return jnp.sqrt(jnp.mean((x - truth[1:]) ** 2))
+        return jnp.sqrt(jnp.mean(((x - truth[1:]) / forecaster.scales.state) ** 2))
 
     def validate(params: Any) -> dict[str, float]:
-        truth = np.asarray(validation[0][: curriculum.window * curriculum.episode + 1])
-        rows, scores = system.domain.shape, {}
-        for name in dict.fromkeys(curriculum.tasks):
-            seen = Task.named(name).observe(truth[1:], rows=rows)
-            scores[f"validation_{name}"] = float(error(params, forecaster, truth, seen))
+        """For each network, the geometric mean of the relative error over a few episodes."""
+        truth, scores = np.asarray(validation[0][: curriculum.window * curriculum.episode + 1]), {}
+        for task, observe in dict(zip(curriculum.tasks, networks, strict=True)).items():
+            seeds = range(1 if is_regular(task) else 6)
+            errors = [error(params, forecaster, truth, observe([i], truth[1:], 0)) for i in seeds]
+            name = task if isinstance(task, str) else task.__name__
+            scores[f"validation_{name}"] = float(np.exp(np.log(errors).mean()))
         return scores
 
     params = fit(
         key,
         partial(window_loss, method=method, objective=objective),
         jax.jit(init_controller, static_argnums=1)(key, design, forecaster).params,
-        episodes(data, curriculum, schedule.batch, system.shifts),
+        episodes(data, curriculum, networks, design.lookahead, schedule.batch, system.shifts),
         schedule,
         frozen=forecaster,
         carry=jnp.zeros((SLOTS, schedule.batch, *system.domain.state_shape)),

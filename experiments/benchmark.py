@@ -1,0 +1,130 @@
+"""--mode=benchmark: methods side by side on the same test trajectories, in one run."""
+
+import copy
+import logging
+import platform
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from preview_da import metrics, plots
+from preview_da.assimilation.base import assimilate
+from preview_da.errors import DivergenceError
+from preview_da.io.files import write_json, write_text
+from preview_da.parallel import workers
+
+from . import flops
+from .job import Job
+from .methods import Method, check_name, make_method
+from .outputs import REPORT_VERSION, save_figure
+from .report import markdown
+
+log = logging.getLogger("preview_da")
+
+# The setting that trades time for accuracy, and the cheaper values at which it is also run.
+EFFORTS: dict[str, tuple[str, tuple[int, ...]]] = {
+    "enkf": ("size", (3,)),
+    "letkf": ("size", (3, 8)),
+    "4dvar": ("iterations", (1, 4)),
+    "4dvar_strong": ("iterations", (1, 4)),
+    "tto": ("iterations", (1, 5)),
+    "joint_ar": ("steps", (2, 16)),
+    "sda": ("steps", (2, 16)),
+}
+
+
+def _levels(job: Job, name: str, seen: list) -> list[tuple[str, Method]]:
+    """The method as configured, then at each lower effort."""
+    method = make_method(job, name, seen)
+    if name not in EFFORTS:
+        return [("", method)]
+    key, values = EFFORTS[name]
+    levels = [(f"{key}={job.config.baselines[name][key]}", method)]
+    for value in values:
+        if key in method.settings:
+            cheaper = copy.copy(method)  # Shares the compiled program.
+            cheaper.settings = method.settings | {key: value}
+        else:
+            config = copy.deepcopy(job.config)
+            config.baselines[name][key] = value
+            cheaper = make_method(replace(job, config=config), name, seen)
+        levels.append((f"{key}={value}", cheaper))
+    return levels
+
+
+def _measure(job: Job, method: Method, twin: list) -> tuple[dict[str, Any], np.ndarray | None]:
+    first, truth, seen = twin
+    row: dict[str, Any] = {"lead": method.lead, "trajectories": len(first)}
+    try:
+        result = method(job.config.seed, first, seen, method.ensemble or 1)
+    except DivergenceError:
+        return row | {"diverged": True}, None
+    return row | {
+        "scores": metrics.scores(result.states, truth, job.system),
+        "compile_seconds": result.compile_seconds,
+        "seconds_a_trajectory": result.sampling_seconds / len(first),
+        "memory_bytes": result.memory_bytes,
+    }, result.states
+
+
+def _flops(method: Method, x0: np.ndarray, seen: Any) -> float:
+    def run(weights: Any) -> Any:
+        return assimilate(jax.random.key(0), method.build(weights, {}), x0, seen).x
+
+    return flops.count(dce_jaxpr(jax.make_jaxpr(run)(method.weights).jaxpr, [True])[0])
+
+
+def _task(job: Job, names: list[str]) -> list[dict[str, Any]]:
+    settings, cores = job.config.benchmark, len(workers())
+    twin = job.twin("test", job.config.test.count, job.config.test.frames)
+    rows, ours = [], None
+    for name, levels in {name: _levels(job, name, twin[2]) for name in names}.items():
+        # A multiple of the cores, so that slow methods keep all of them busy too.
+        count = -(-settings.fewer.get(name, job.config.test.count) // cores) * cores
+        part = [column[:count] for column in twin]
+        for index, (effort, method) in enumerate(levels):
+            row, states = _measure(job, method, part)
+            row = {"task": job.config.task, "method": name, "effort": effort, "full": not index} | row
+            if name == "control" and states is not None:
+                ours = states
+                if not method.lead:  # The count is exact only without forecasts ahead.
+                    row["flops_a_trajectory"] = _flops(method, twin[0][0], twin[2][0])
+            if ours is not None:
+                row["control_scores"] = metrics.scores(ours[:count], part[1], job.system)
+            log.info("%s: %s %s done", job.config.task, name, effort)
+            rows.append(row)
+    return rows
+
+
+def run(job: Job) -> None:
+    settings, system = job.config.benchmark, job.system
+    names = sorted(settings.methods.split(","), key=lambda name: name != "control")
+    for name in names:
+        check_name(name)
+    report = {"format_version": REPORT_VERSION, **job.provenance(), "config": job.config.to_dict()}
+    report["frames"], report["matmul_rate"] = job.config.test.frames, flops.matmul_rate()
+    report["hardware"] = (
+        f"{len(workers())} × {jax.local_devices()[0].device_kind} ({platform.machine()}), "
+        f"jax {jax.__version__}"
+    )
+    report["rows"], report["weights"] = [], {}
+    for task in settings.tasks.split(","):
+        other = job.for_task(task)
+        other.config.test.count = settings.count
+        rows = _task(other, names)
+        report["rows"] += rows
+        report["weights"][task] = other.used
+        curves: dict[str, list[tuple[float, float]]] = {}
+        for row in rows:
+            if "scores" in row:
+                point = row["seconds_a_trajectory"], row["scores"][system.names[0]]["value"]
+                curves.setdefault(row["method"], []).append(point)
+        figure = plots.error_against_time(curves, f"{task}, forecaster {job.forecaster_name}")
+        save_figure(job.workdir / f"benchmark-{task}.png", figure)
+        write_json(job.workdir / "benchmark.json", report)
+        write_text(job.workdir / "benchmark.md", markdown(report, system.names))
+    print(markdown(report, system.names))
+    print(f"Wrote benchmark.md, benchmark.json and a figure for each task in {job.workdir}")

@@ -1,0 +1,99 @@
+"""What a controller trains on: windows that continue its own earlier analyses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from preview_da.errors import InputError
+from preview_da.observations.networks import MAX_GAP, Observer, random_network, regular
+from preview_da.observations.streams import Observations, Task
+from preview_da.spectra import wavevectors
+from preview_da.systems.base import Domain
+from preview_da.training.windows import Trajectories, random_window
+
+SLOTS = 12  # Episodes that take turns, so that successive batches are unrelated.
+
+
+@dataclass(frozen=True)
+class Curriculum:
+    """Episodes of `episode` windows of `window` frames, each observed by one of `tasks`.
+
+    A task is the name of a regular `Task`, "random", or an `Observer` of your own. Unless all are
+    regular, episodes also vary the look-ahead, and some start from a blurred state.
+    """
+
+    tasks: tuple[str | Observer, ...]
+    window: int = 4
+    episode: int = 15
+    seed: int = 0
+
+
+class Example(NamedTuple):
+    """`truth` includes the frame before the window. A `fresh` episode begins from `start`."""
+
+    truth: Any
+    observations: Observations
+    start: Any
+    fresh: Any
+    position: Any
+    lookahead: Any
+
+
+def is_regular(task: str | Observer) -> bool:
+    return isinstance(task, str) and task != "random"
+
+
+def observers(curriculum: Curriculum, domain: Domain, deviation: np.ndarray) -> list[Observer]:
+    named = {task: Task.named(str(task)) for task in curriculum.tasks if is_regular(task)}
+    if any(curriculum.window % task.every for task in named.values()):
+        raise InputError(f"a window of {curriculum.window} frames must end on every task's arrival")
+    sizes = [[len(matrix) for matrix in task.matrices(domain.shape)] for task in named.values()]
+    rows = tuple(np.max(sizes + [list(domain.shape)] * ("random" in curriculum.tasks) or [[0]], 0))
+    known = {name: regular(task, rows) for name, task in named.items()}
+    known["random"] = random_network(domain, deviation)
+    return [known[task] if isinstance(task, str) else task for task in curriculum.tasks]
+
+
+def _blurred(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+    """Without its fine scales, as the first analysis of a cold start is."""
+    grid, axes = x.shape[:-1], range(x.ndim - 1)
+    kept = np.linalg.norm(wavevectors(grid) / np.array(grid), axis=-1) < rng.uniform(0.08, 0.25)
+    return np.fft.irfftn(np.fft.rfftn(x, axes=axes) * kept[..., None], grid, axes).astype(x.dtype)
+
+
+def episodes(
+    data: Trajectories,
+    curriculum: Curriculum,
+    networks: list[Observer],
+    lookahead: int,
+    batch: int,
+    shifts: tuple[int, ...] | None,
+) -> Callable[[int], Example]:
+    """`step -> examples`, each continuing the one `SLOTS` steps before it unless it is `fresh`."""
+    frames, varied = curriculum.window, not all(map(is_regular, curriculum.tasks))
+    beyond = lookahead * varied  # A regular window ends on an arrival, and needs no more.
+    length = max(min(curriculum.episode, (min(map(len, data)) - 1 - beyond) // frames), 1)
+
+    def example(step: int, index: int) -> Example:
+        visit, slot = divmod(step, SLOTS)
+        stream = slot * batch + index
+        episode, part = divmod(visit + stream, length)
+        seed, start = [curriculum.seed, stream, episode], part * frames
+        rng, before = np.random.default_rng(seed), min(MAX_GAP * varied, start)
+        span = slice(start - before, start + frames + beyond + 1)
+        truth = random_window(rng, data, length * frames + beyond + 1, shifts, span)
+        seen = networks[(stream + episode) % len(networks)]([*seed, 1], truth[1:], start - before)
+        position = np.argmax(np.append(seen.arrived[:before][::-1], True)) if before else 0
+        x0, horizon = truth[before], lookahead
+        if varied:
+            horizon = rng.choice([lookahead, 0, rng.integers(lookahead + 1)], p=[0.65, 0.2, 0.15])
+            x0 = _blurred(rng, x0) if rng.random() < 0.3 else x0
+        scalars = np.array(part == 0 or visit == 0), np.int32(position), np.int32(horizon)
+        return Example(truth[before : before + frames + 1], seen[before:], x0, *scalars)
+
+    return lambda step: jax.tree.map(
+        lambda *leaves: np.stack(leaves), *(example(step, index) for index in range(batch))
+    )

@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+import jax
+import jax.flatten_util
+import jax.numpy as jnp
+import pytest
+from hypothesis import settings
+
+from preview_da.assimilation.controller import Design, init_controller
+from preview_da.generative.forecaster import Architecture, init_forecaster
+from preview_da.systems.kuramoto_sivashinsky import kuramoto_sivashinsky
+
+settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def shaken(params, size=0.05):
+    """Random weights, so that no zero-initialised layer hides a fault."""
+    flat, restore = jax.flatten_util.ravel_pytree(params)
+    return restore(flat + size * jax.random.normal(jax.random.key(1), flat.shape))
+
+
+@pytest.fixture(scope="session")
+def forecaster():
+    system = replace(kuramoto_sivashinsky(size=16, length=22.0), velocity=lambda x: x / 2)
+    architecture = Architecture(substeps=2, widths=(4,), blocks=1, denoiser_widths=(4,))
+
+    @jax.jit
+    def make(key):
+        model = init_forecaster(key, system, architecture)
+        small = jnp.full(1, 0.1)
+        scales = model.scales._replace(guess=small, residual=small, detail=100 * small)
+        return replace(model, params=shaken(model.params), scales=scales)
+
+    return make(jax.random.key(0))
+
+
+@pytest.fixture(scope="session")
+def design():
+    return Design(lookahead=3, reach=3, reader_widths=(4,), planner_widths=(4,), head_width=4)
+
+
+@pytest.fixture(scope="session")
+def untrained_controller(forecaster, design):
+    return jax.jit(init_controller, static_argnums=1)(jax.random.key(0), design, forecaster)
+
+
+@pytest.fixture(scope="session")
+def controller(untrained_controller):
+    return jax.jit(shaken)(untrained_controller)

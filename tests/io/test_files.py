@@ -1,0 +1,159 @@
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+from preview_da.errors import InputError
+from preview_da.io import weights
+from preview_da.io.files import atomic
+from preview_da.io.observations import read_observations
+from preview_da.io.states import read_first_frame, to_dataset
+from preview_da.io.trajectories import load_trajectories, simulate
+from preview_da.systems.kolmogorov import kolmogorov
+from preview_da.systems.lorenz96 import lorenz96
+
+DOMAIN = kolmogorov(size=8).domain
+TRUTH = np.random.default_rng(0).normal(size=(2, 5, 8, 8, 2)).astype("float32")
+STATES = to_dataset(TRUTH, DOMAIN, ("sample",))
+
+SAME = {
+    "clean": lambda d: d,
+    "transposed": lambda d: d.transpose("y", "time", "x", "sample"),
+    "descending": lambda d: d.isel(y=slice(None, None, -1)),
+    "unsorted times": lambda d: d.isel(time=slice(None, None, -1)),
+    "upper case": lambda d: d.rename(u="U", v="V", x="X", y="Y", time="Time"),
+    "float32 coordinates": lambda d: d.assign_coords({n: d[n].astype("float32") for n in d.coords}),
+    "float64 values": lambda d: d.astype("float64"),
+    "other variables": lambda d: d[["v", "u"]].assign(note=1.0),
+    "one member": lambda d: d.expand_dims("member"),
+}
+
+
+def marked(data, methods="x: y: point", noise=0.0):
+    attrs = {"cell_methods": methods, "noise_std": noise}
+    return data.assign({name: field.assign_attrs(attrs) for name, field in data.items()})
+
+
+def saved(data, folder):
+    data.to_netcdf(folder / "file.nc")
+    return folder / "file.nc"
+
+
+def patterns():
+    later = STATES.isel(time=[2, 4])
+    return {
+        "means": marked(later.coarsen(x=2, y=2).mean(), "x: y: mean"),
+        "means along x": marked(later.coarsen(x=4).mean(), "x: mean y: point"),
+        "points": marked(later.isel(x=[1, 6], y=[0, 3, 4])),
+        "mask": marked(later.where(later.u > 0)),
+        "one field": marked(later[["v"]]),
+    }
+
+
+@pytest.mark.parametrize("form", SAME)
+@pytest.mark.parametrize("pattern", patterns())
+def test_observations_match_the_truth_under_their_operator(tmp_path, pattern, form):
+    data = patterns()[pattern]
+    if pattern == "one field" and form in ("upper case", "other variables"):
+        data = data.assign(u=(data.v * np.nan).assign_attrs(data.v.attrs))
+    file = read_observations(saved(SAME[form](data), tmp_path), DOMAIN, 0.0)
+    assert sum(stream.mask.sum() for stream in file.streams) == data.to_dataarray().count()
+    for stream, truth in zip(file.streams, TRUTH, strict=True):
+        np.testing.assert_array_equal(stream.arrived, [False, True, False, True])
+        np.testing.assert_allclose(stream.innovations(truth[1:]), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_first_frame_reads_the_same_in_every_form(tmp_path, form):
+    first, time, _ = read_first_frame(saved(SAME[form](STATES.isel(time=[1])), tmp_path), DOMAIN)
+    np.testing.assert_array_equal(first, TRUTH[:, 1])
+    assert time == pytest.approx(0.2)
+
+
+def test_packed_integers_and_their_fill_value(tmp_path):
+    data = patterns()["mask"]
+    packing = {"dtype": "int16", "scale_factor": 1e-3, "_FillValue": -32768}
+    data.to_netcdf(tmp_path / "packed.nc", encoding={"u": packing, "v": packing})
+    stream = read_observations(tmp_path / "packed.nc", DOMAIN, 0.0).streams[0]
+    assert stream.mask.sum() == 2 * data.u[0].count()
+    np.testing.assert_allclose(stream.innovations(TRUTH[0, 1:]), 0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: marked(d), "wrong grid"),
+        (lambda d: d.isel(x=slice(3)), "wrong grid"),
+        (lambda d: d.assign_coords(y=d.y * 2), "wrong grid"),
+        (lambda d: d.assign_coords(time=[0.4, 0.9]), "0.9 is off the frame grid"),
+        (lambda d: d.assign_coords(time=[-0.2, 0.4]), "not after the first state"),
+        (lambda d: d.assign_coords(time=[0.4, 0.4]), "occurs twice"),
+        (lambda d: d.assign_coords(time=[0.4, 2e9]), "limit"),
+        (lambda d: d.drop_vars("time"), "no time coordinate"),
+        (lambda d: d.isel(time=slice(0)), "empty"),
+        (lambda d: d.rename(u="a", v="b"), "needs the variables"),
+        (lambda d: d.rename(x="lon"), "has dimensions"),
+        (lambda d: marked(d * np.nan, "area: mean"), "no observed value"),
+        (lambda d: marked(d * np.inf, "area: mean"), "infinite"),
+        (lambda d: marked(d, "x: y: mean", "small"), "noise_std"),
+        (lambda d: marked(d, "time: x: y: mean"), "over time"),
+    ],
+)
+def test_bad_observations_are_refused_with_the_cause(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        read_observations(saved(change(patterns()["means"]), tmp_path), DOMAIN, 0.0)
+
+
+def test_bad_first_frames_are_refused_with_the_cause(tmp_path):
+    first = STATES.isel(time=[0])
+    for data, message in [
+        (STATES, "5 frames"),
+        (first.isel(x=slice(4)), "wrong grid"),
+        (first.where(first.u > 0), "missing"),
+        (xr.concat([first, first], "member"), "several members"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_first_frame(saved(data, tmp_path), DOMAIN)
+    (tmp_path / "file.nc").write_text("time,x,y")
+    with pytest.raises(InputError, match="not a readable NetCDF"):
+        read_first_frame(tmp_path / "file.nc", DOMAIN)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (tmp_path / "result").write_text("old")
+    with pytest.raises(OSError), atomic(tmp_path / "result") as partial:
+        partial.write_text("half")
+        raise OSError
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"result": "old"}
+
+
+def test_simulation_resumes_and_splits_share_no_trajectory(tmp_path):
+    system = lorenz96(size=8, spin_up=10)
+    paths = simulate(tmp_path, system, "train", 3, 4, seed=0)
+    before, written = load_trajectories(paths, system), paths[0].stat().st_mtime_ns
+    paths[1].unlink()
+    after = load_trajectories(simulate(tmp_path, system, "train", 3, 4, seed=0), system)
+    np.testing.assert_array_equal(before, after)
+    assert paths[0].stat().st_mtime_ns == written
+    test = load_trajectories(simulate(tmp_path, system, "test", 3, 4, seed=0), system)
+    assert len({x.tobytes() for x in before + test}) == 6
+
+
+def test_weights_round_trip_and_know_their_settings(tmp_path):
+    tree, path = {"a": jnp.arange(3.0), "b": (jnp.eye(2),)}, tmp_path / "w.npz"
+    weights.save_weights(path, tree, "toy", {"net": {"widths": (1, 2), "beta": float("inf")}})
+    file = weights.open_weights(path)
+    assert weights.digest(file.load(tree)) == weights.digest(tree) == file.record["hash"]
+    assert file.differences({"net": {"widths": (1, 3), "beta": float("inf")}}) == [
+        "net.widths is [1, 3], not [1, 2]"
+    ]
+    with pytest.raises(InputError, match="another network"):
+        file.load(tree | {"a": jnp.arange(4.0)})
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(InputError, match="not a readable weight file"):
+        weights.open_weights(path)
+    np.savez(path, **{weights.RECORD: json.dumps({"format_version": 99})})
+    with pytest.raises(InputError, match="newer"):
+        weights.open_weights(path)

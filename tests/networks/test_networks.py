@@ -1,0 +1,37 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from preview_da.networks.convolution import for_cpu, native
+from preview_da.networks.unet import UNet, fold, unfold
+
+
+@pytest.mark.parametrize("periodic", [(True,), (True, True), (False, True)])
+def test_cpu_and_accelerator_convolutions_agree_with_their_gradients(periodic):
+    rng, grid = np.random.default_rng(0), (5, 6)[: len(periodic)]
+    x, kernel = rng.normal(size=(*grid, 3)), rng.normal(size=(3 ** len(grid) * 3, 4))
+    cotangent = jnp.array(rng.normal(size=(*grid, 4)))
+    results = []
+    for convolve in (for_cpu, native):
+        y, pull = jax.vjp(lambda x, kernel, f=convolve: f(x, kernel, periodic), x, kernel)
+        results.append([y, *pull(cotangent)])
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=2))
+def test_unfold_undoes_fold(grid):
+    x = np.arange(np.prod(grid) * 2.0).reshape(*grid, 2)
+    np.testing.assert_array_equal(unfold(fold(x), tuple(grid)), x)
+
+
+def test_a_periodic_unet_commutes_with_shifts_by_its_coarsest_cell():
+    network = UNet(2, (4, 4), (True, False), gain=1.0)
+    x = jax.random.normal(jax.random.key(0), (12, 7, 3))
+    params, apply = jax.jit(network.init)(jax.random.key(1), x), jax.jit(network.apply)
+    shifted = apply(params, jnp.roll(x, 4, 0))
+    assert shifted.std() > 0.1
+    np.testing.assert_allclose(shifted, jnp.roll(apply(params, x), 4, 0), atol=1e-5)

@@ -1,0 +1,72 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from preview_da.errors import DivergenceError, InputError
+from preview_da.io.checkpoints import Checkpoints
+from preview_da.training.fit import Schedule, fit
+
+SCHEDULE = Schedule(steps=200, batch=4, learning_rate=0.05, ema=0.9, save_every=50)
+TARGET = np.array([[1.0, -0.5], [0.25, 0.75]])
+
+
+class Saver:
+    def __init__(self, folder, stop_at=None):
+        self.checkpoints, self.stop_at, self.steps = Checkpoints(folder), stop_at, []
+
+    def restore(self, initial):
+        return self.checkpoints.restore(initial)
+
+    def save(self, state):
+        self.checkpoints.save(int(state.step), state)
+
+    def report(self, step, scalars):
+        self.steps.append(step)
+        if step == self.stop_at:
+            raise KeyboardInterrupt
+
+
+def loss(params, target, key, x, carry):
+    x = x + carry / 2 + jax.random.normal(key, x.shape)
+    return jnp.sum(((params["matrix"] - target) @ x) ** 2), x
+
+
+def regress(monitor, poison_at=None):
+    def batches(step):
+        return np.random.default_rng(step).normal(size=(4, 2)) + (np.nan if step == poison_at else 0)
+
+    params, carry = {"matrix": jnp.zeros((2, 2)), "empty": jnp.zeros(0)}, jnp.zeros((3, 4, 2))
+    return fit(jax.random.key(0), loss, params, batches, SCHEDULE, TARGET, carry, monitor=monitor)
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return regress(None)["matrix"]
+
+
+def test_fit_solves_a_regression(unbroken):
+    np.testing.assert_allclose(unbroken, TARGET, atol=0.01)
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, unbroken):
+    with pytest.raises(KeyboardInterrupt):
+        regress(Saver(tmp_path, stop_at=120))
+    second = Saver(tmp_path)
+    np.testing.assert_array_equal(regress(second)["matrix"], unbroken)
+    assert second.steps[0] == 101
+
+
+def test_a_non_finite_loss_stops_the_run_and_spares_its_checkpoints(tmp_path, unbroken):
+    with pytest.raises(DivergenceError, match="step 100"):
+        regress(Saver(tmp_path), poison_at=99)
+    np.testing.assert_array_equal(regress(Saver(tmp_path))["matrix"], unbroken)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    Checkpoints(tmp_path).save(5, [jnp.ones(3)])
+    for path in (tmp_path / "5").rglob("*"):
+        if path.is_file():
+            path.write_bytes(b"")
+    with pytest.raises(InputError, match="5 is unreadable"):
+        Checkpoints(tmp_path).restore([jnp.zeros(3)])
