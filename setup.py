@@ -32,9 +32,11 @@ setup(
         "numpy>=2",
         "optax>=0.2.6",
         "orbax-checkpoint",
+        "pandas>=2",
         "tensorboardX",
         "tqdm",
         "xarray",
+        "zarr>=3",
     ],
     extras_require={
         "cuda12": ["jax[cuda12]"],

@@ -18,7 +18,8 @@ from preview_da.assimilation.ensemble import Ensemble
 from preview_da.assimilation.letkf import letkf
 from preview_da.assimilation.oi import optimal_interpolation
 from preview_da.assimilation.var4d import var4d
-from preview_da.observations.streams import Observations, Task
+from preview_da.observations.streams import Observations
+from preview_da.observations.tasks import Task
 from preview_da.systems.base import System, trajectory
 from preview_da.systems.kuramoto_sivashinsky import kuramoto_sivashinsky
 from preview_da.systems.lorenz96 import lorenz96
@@ -37,7 +38,7 @@ class Case(NamedTuple):
 def _filter(update: Callable, size: int, inflation: float, half_width: float = 0) -> Callable:
     patch = 1 if half_width else None
     ensemble = Ensemble(size, (True,), half_width, patch, inflation, initial_spread=0.03)
-    return lambda system, climate: update(system.transition, ensemble)
+    return lambda system, climate: update(system.simulator.transition, ensemble)
 
 
 def _climatological_oi(system: System, climate: Array) -> Assimilator:
@@ -47,7 +48,7 @@ def _climatological_oi(system: System, climate: Array) -> Assimilator:
 
 def _var4d(system: System, climate: Array) -> Assimilator:
     background = Covariance(jnp.ones((1, 1, climate.shape[1] // 2 + 1))).scaled(0.02)
-    return var4d(system.transition, background, lookahead=3, iterations=40, outer=6)
+    return var4d(system.simulator.transition, background, lookahead=3, iterations=40, outer=6)
 
 
 CASES = {
@@ -64,7 +65,7 @@ CASES = {
 def twin(case: Case, frames: int, seed: int = 0) -> tuple[Assimilator, Array, Observations]:
     """The method, the truth from frame 0, and its observations."""
     keys = jax.random.split(jax.random.key(seed))
-    truth, climate = (trajectory(key, case.system, frames + 1) for key in keys)
+    truth, climate = (trajectory(key, case.system.simulator, frames + 1) for key in keys)
     seen = Task(False, 1, 1).observe(np.asarray(truth[1:]), 1.0, np.random.default_rng(seed))
     return case.method(case.system, climate), truth, seen
 

@@ -17,9 +17,12 @@ def defaults() -> ConfigDict:
             members=1,
             seed=0,
             forecast_frames=0,
+            lookahead=placeholder(int),
+            withhold=0.0,
+            animation=False,
             train="forecaster,controller",
             checkpoint_every=1000,
-            test=dict(count=8, frames=60),
+            test=dict(count=8, frames=60, noise_std=0.0),
             system=dict(name="kolmogorov", size=64, refinement=4, viscosity=1e-3, spin_up=64),
             data=dict(
                 seed=0, train=dict(count=40, frames=256), validation=dict(count=8, frames=128)

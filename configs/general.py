@@ -4,6 +4,7 @@ from ml_collections import ConfigDict
 
 
 def configure(config: ConfigDict) -> None:
+    config.task, config.test.noise_std = "scattered", 0.1
     config.controller.curriculum.tasks = "random"
     config.controller.design.update(
         lookahead=6,

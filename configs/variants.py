@@ -30,16 +30,21 @@ def paper(config: ConfigDict) -> None:
 
 def smoke(config: ConfigDict) -> None:
     """Tiny: it checks an installation in about a minute, and its results mean nothing."""
-    config.system.update(refinement=1, spin_up=16)
-    config.data.train.update(count=4, frames=32)
-    config.data.validation.update(count=1, frames=20)
+    if "refinement" in config.system:
+        config.system.update(refinement=1, spin_up=16)
+    if "path" not in config.data:
+        config.data.train.update(count=4, frames=32)
+        config.data.validation.update(count=1, frames=20)
     config.test.update(count=2, frames=16)
     config.forecaster.architecture.update(
         substeps=4, widths=(8,), blocks=0, denoiser_widths=(8,), denoiser_blocks=0
     )
-    for stage, steps in dict(core=300, mean=0, rollout=0, denoiser=50).items():
+    # Only one of the two stages that can learn the dynamics, since compiling takes most of the time.
+    core = 300 * (config.forecaster.architecture.core == "spectral")
+    for stage, steps in dict(core=core, mean=300 - core, rollout=0, denoiser=50).items():
         config.forecaster[stage].update(steps=steps, batch=1)
     config.controller.design.update(reader_widths=(8,), planner_widths=(8,), head_width=8)
-    config.controller.curriculum.update(tasks=config.task, episode=1)
-    config.controller.curriculum.window = 4
+    config.controller.curriculum.update(window=4, episode=2)
+    if not config.controller.design.adaptive:
+        config.controller.curriculum.tasks = config.task
     config.controller.schedule.update(steps=100, batch=1, learning_rate=0.02)

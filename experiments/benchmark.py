@@ -3,7 +3,6 @@
 import copy
 import logging
 import platform
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -48,9 +47,7 @@ def _levels(job: Job, name: str, seen: list) -> list[tuple[str, Method]]:
             cheaper = copy.copy(method)  # Shares the compiled program.
             cheaper.settings = method.settings | {key: value}
         else:
-            config = copy.deepcopy(job.config)
-            config.baselines[name][key] = value
-            cheaper = make_method(replace(job, config=config), name, seen)
+            cheaper = make_method(job.with_setting(f"baselines.{name}.{key}", value), name, seen)
         levels.append((f"{key}={value}", cheaper))
     return levels
 
@@ -59,7 +56,8 @@ def _measure(job: Job, method: Method, twin: list) -> tuple[dict[str, Any], np.n
     first, truth, seen = twin
     row: dict[str, Any] = {"lead": method.lead, "trajectories": len(first)}
     try:
-        result = method(job.config.seed, first, seen, method.ensemble or 1)
+        members = method.ensemble or (job.config.members if method.random else 1)
+        result = method(job.config.seed, first, seen, members)
     except DivergenceError:
         return row | {"diverged": True}, None
     return row | {
@@ -72,7 +70,8 @@ def _measure(job: Job, method: Method, twin: list) -> tuple[dict[str, Any], np.n
 
 def _flops(method: Method, x0: np.ndarray, seen: Any) -> float:
     def run(weights: Any) -> Any:
-        return assimilate(jax.random.key(0), method.build(weights, {}), x0, seen).x
+        steered = method.build((*weights[:2], None), {})  # No recovery: it does not run on track.
+        return assimilate(jax.random.key(0), steered, x0, seen).x
 
     return flops.count(dce_jaxpr(jax.make_jaxpr(run)(method.weights).jaxpr, [True])[0])
 
@@ -87,7 +86,12 @@ def _task(job: Job, names: list[str]) -> list[dict[str, Any]]:
         part = [column[:count] for column in twin]
         for index, (effort, method) in enumerate(levels):
             row, states = _measure(job, method, part)
-            row = {"task": job.config.task, "method": name, "effort": effort, "full": not index} | row
+            row = {
+                "task": job.config.task,
+                "method": name,
+                "effort": effort,
+                "full": not index,
+            } | row
             if name == "control" and states is not None:
                 ours = states
                 if not method.lead:  # The count is exact only without forecasts ahead.
@@ -100,7 +104,7 @@ def _task(job: Job, names: list[str]) -> list[dict[str, Any]]:
 
 
 def run(job: Job) -> None:
-    settings, system = job.config.benchmark, job.system
+    settings = job.config.benchmark
     names = sorted(settings.methods.split(","), key=lambda name: name != "control")
     for name in names:
         check_name(name)
@@ -112,19 +116,18 @@ def run(job: Job) -> None:
     )
     report["rows"], report["weights"] = [], {}
     for task in settings.tasks.split(","):
-        other = job.for_task(task)
-        other.config.test.count = settings.count
+        other = job.with_setting("task", task).with_setting("test.count", settings.count)
         rows = _task(other, names)
         report["rows"] += rows
         report["weights"][task] = other.used
         curves: dict[str, list[tuple[float, float]]] = {}
         for row in rows:
             if "scores" in row:
-                point = row["seconds_a_trajectory"], row["scores"][system.names[0]]["value"]
+                point = row["seconds_a_trajectory"], next(iter(row["scores"].values()))["value"]
                 curves.setdefault(row["method"], []).append(point)
         figure = plots.error_against_time(curves, f"{task}, forecaster {job.forecaster_name}")
         save_figure(job.workdir / f"benchmark-{task}.png", figure)
         write_json(job.workdir / "benchmark.json", report)
-        write_text(job.workdir / "benchmark.md", markdown(report, system.names))
-    print(markdown(report, system.names))
+        write_text(job.workdir / "benchmark.md", markdown(report))
+    print(markdown(report))
     print(f"Wrote benchmark.md, benchmark.json and a figure for each task in {job.workdir}")

@@ -19,6 +19,11 @@ def names() -> list[str]:
     return sorted({path.stem for path in CONFIGS.glob("*.py")} - shared)
 
 
+def task_label(config: ConfigDict) -> str:
+    """Names what the baselines are tuned for."""
+    return config.task + (f"_noise{config.test.noise_std:g}" if config.test.noise_std else "")
+
+
 def load_config(spec: str, overrides: list[str]) -> tuple[ConfigDict, str]:
     """The defaults, then the experiment's file, its variants and the overrides. Also its name."""
     source, _, chain = spec.partition(":")
@@ -45,7 +50,7 @@ def load_config(spec: str, overrides: list[str]) -> tuple[ConfigDict, str]:
 
     # The baselines' defaults depend on the forecaster and the task, and the user's choices win.
     draft, tuned = build({}), json.loads((CONFIGS / "tuned.json").read_text(encoding="utf-8"))
-    config = build(tuned.get(draft.forecaster.architecture.core, {}).get(draft.task, {}))
+    config = build(tuned.get(draft.forecaster.architecture.core, {}).get(task_label(draft), {}))
     _check(config)
     return config.lock(), "-".join([path.stem, *chosen])
 
@@ -80,7 +85,9 @@ def _parse(text: str, kind: type) -> Any:
 def _check(config: ConfigDict) -> None:
     least = {"members": 1, "seed": 0, "forecast_frames": 0, "checkpoint_every": 1}
     least |= {"test.count": 1, "test.frames": 1, "sampler.steps": 1}
-    least |= {"data.train.count": 1, "data.validation.count": 1}
+    least |= {"lookahead": 0, "baselines.lead": 0, "withhold": 0, "test.noise_std": 0}
+    if "path" not in config.data:
+        least |= {"data.train.count": 1, "data.validation.count": 1}
     for name, bound in least.items():
-        if config[name] < bound:
+        if config[name] is not None and not config[name] >= bound:
             raise InputError(f"{name} must be at least {bound}, not {config[name]}")

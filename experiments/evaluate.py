@@ -1,37 +1,63 @@
-"""--mode=evaluate: a twin experiment on freshly simulated trajectories."""
+"""--mode=evaluate: a twin experiment on freshly simulated or held-out trajectories."""
+
+from typing import Any
+
+import numpy as np
 
 from preview_da import metrics, plots
-from preview_da.io.files import write_json
+from preview_da.io.files import atomic, write_json
 
 from .job import Job
 from .methods import make_method
-from .outputs import REPORT_VERSION, save_figure, score_text, table, write_states
+from .outputs import REPORT_VERSION, save_figure, score_text, table, write_run
+
+LABELS = {"control": "controlled", "none": "uncontrolled"}
+
+
+def _forecast_skill(job: Job, error: np.ndarray) -> dict[str, list[float]]:
+    """Each view's RMSD at the leads 1, 2, … of `error[sample, lead, ...]`."""
+    views = metrics.view_errors(error.swapaxes(0, 1), job.system)
+    return {f"{name}_rmsd": metrics.rmsd(values, kept=1).tolist() for name, values in views.items()}
 
 
 def run(job: Job) -> None:
-    config = job.config
-    schedule = job.empty_stream(config.test.frames, arrivals=True)
-    methods = {name: make_method(job, name, [schedule]) for name in (config.method, "none")}
+    config, domain, rng = job.config, job.system.domain, np.random.default_rng(0)
+    pattern = job.observe(np.zeros((min(config.test.frames, 64), *domain.state_shape)), rng)
+    methods = {name: make_method(job, name, [pattern]) for name in (config.method, "none")}
     first, truth, seen = job.twin("test", config.test.count, config.test.frames)
+    frames = truth.shape[1] - config.forecast_frames
     results = {name: run(config.seed, first, seen, config.members) for name, run in methods.items()}
-    scores = {name: metrics.scores(r.states, truth, job.system) for name, r in results.items()}
+    scores = {
+        name: metrics.scores(result.states[:, :, :frames], truth[:, :frames], job.system)
+        for name, result in results.items()
+    }
+    means = {LABELS.get(name, name): result.states.mean(1) for name, result in results.items()}
 
-    labels = {"control": "controlled", "none": "uncontrolled"}
-    means = {labels.get(name, name): result.states.mean(1) for name, result in results.items()}
+    times = domain.interval * np.arange(truth.shape[1] + 1)
+    write_run(job, job.workdir / "analysis.nc", first, iter([results[config.method]]), times)
     save_figure(job.workdir / "figure.png", plots.comparison(job.system, seen[0], truth, means))
-    write_states(job, job.workdir / "analysis.nc", first, results[config.method])
-    report = {"format_version": REPORT_VERSION, "task": config.task, **job.provenance()}
-    report |= {"config": config.to_dict(), "weights": job.used, "scores": scores}
+    if config.animation:
+        runs = {"truth": truth[0]} | {name: states[0] for name, states in means.items()}
+        with atomic(job.workdir / "animation.gif") as partial:
+            plots.animation(job.system, runs).save(partial, "pillow", dpi=70)
+    report: dict[str, Any] = {"format_version": REPORT_VERSION, "task": config.task}
+    report |= job.provenance() | {"config": config.to_dict(), "weights": job.used, "scores": scores}
     report["sampling_seconds"] = {name: result.sampling_seconds for name, result in results.items()}
+    if config.forecast_frames:
+        analysis = results[config.method].states.mean(1)
+        report["forecast"] = _forecast_skill(job, (analysis - truth)[:, frames:])
     write_json(job.workdir / "metrics.json", report)
 
     rows = [
-        {"score": key + " RMSD" * (key in job.system.names)}
-        | {labels.get(name, name): score_text(scores[name][key]) for name in results}
+        {"score": key} | {LABELS.get(name, name): score_text(scores[name][key]) for name in results}
         for key in scores["none"]
     ]
-    seconds = {labels.get(name, name): f"{r.sampling_seconds:.2f}" for name, r in results.items()}
-    print(f"\n{config.task}: {len(first)} trajectories of {config.test.frames} frames")
+    seconds = {LABELS.get(name, name): f"{r.sampling_seconds:.2f}" for name, r in results.items()}
+    print(f"\n{config.task}: {len(first)} trajectories of {frames} frames")
     print(f"forecaster: {job.forecaster_name}\n")
-    print(table([*rows, {"score": "sampling seconds"} | seconds]))
-    print(f"\nWrote metrics.json, figure.png and analysis.nc in {job.workdir}")
+    print(table([*rows, {"score": "sampling_seconds"} | seconds]), end="\n\n")
+    if skill := report.get("forecast"):
+        leads = range(config.forecast_frames)
+        rows = [{"lead": i + 1} | {name: f"{x[i]:.3g}" for name, x in skill.items()} for i in leads]
+        print(table(rows), end="\n\n")
+    print(f"Wrote metrics.json, figure.png and analysis.nc in {job.workdir}")

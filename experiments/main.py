@@ -27,8 +27,9 @@ def _define_flags() -> flags.FlagValues:
     for name, text in {
         "config": f"A config file, or one of: {', '.join(names())}.",
         "workdir": "Where data, weights and results go. Default: runs/NAME[-VARIANT].",
-        "observations": "assimilate: the NetCDF file of observations.",
+        "observations": "assimilate: the observations, as NetCDF or a CSV station table.",
         "initial_state": "assimilate, sample: the NetCDF file of the first frame.",
+        "restart": "assimilate: the file that carries a run of cycles from one call to the next.",
         "output": "assimilate, sample: the NetCDF file to write.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
@@ -46,7 +47,9 @@ def _run(argv: list[str]) -> None:
     if not values.config:
         raise InputError(f"--config is missing: give a file, or one of {', '.join(names())}")
     config, name = load_config(values.config, overrides)
-    files = {key: values[key].value for key in ("observations", "initial_state", "output")}
+    files = {
+        key: values[key].value for key in ("observations", "initial_state", "output", "restart")
+    }
     allowed = {"assimilate": set(files), "sample": {"initial_state", "output"}}.get(values.mode, ())
     for key, value in files.items():
         if value and key not in allowed:

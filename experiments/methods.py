@@ -1,6 +1,6 @@
 """Each `config.method`, built from the library, the weights and `config.baselines`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,24 +8,30 @@ from typing import Any
 import numpy as np
 
 from preview_da.assimilation.base import free_forecast
-from preview_da.assimilation.control import preview_control
 from preview_da.assimilation.enkf import enkf
 from preview_da.assimilation.ensemble import Ensemble
 from preview_da.assimilation.joint_ar import joint_ar
 from preview_da.assimilation.letkf import letkf
 from preview_da.assimilation.oi import optimal_interpolation
-from preview_da.assimilation.runner import Result, Runner
+from preview_da.assimilation.operational import operational
+from preview_da.assimilation.runner import Result, Runner, join
 from preview_da.assimilation.sda import sda
 from preview_da.assimilation.tto import optimised_control
 from preview_da.assimilation.var4d import var4d
 from preview_da.errors import InputError
 from preview_da.generative.guidance import Guidance
 from preview_da.generative.sampler import as_transition
+from preview_da.observations.networks import MAX_NOISE
 from preview_da.observations.preview import furthest_lead
-from preview_da.observations.streams import Observations
+from preview_da.observations.quality import value_scale
+from preview_da.observations.streams import Observations, Stream, compact, pieces
+from preview_da.observations.tasks import Task
 
 from . import models
 from .job import Job
+
+Seen = Sequence[Observations | Stream]
+EXACT = 2e-3  # Noise below this share of a field's deviation is below the forecaster's own error.
 
 
 @dataclass
@@ -33,7 +39,8 @@ class Method:
     """`build(weights, settings)` makes it. `lead` is the furthest ahead that a frame has seen.
 
     `settings` are arguments of the compiled program, so changing them compiles nothing.
-    `ensemble` is the number of members, for a method that keeps some.
+    `ensemble` is the number of members, for a method that keeps some. `lookahead` is the
+    controller's.
     """
 
     build: Callable[[Any, dict[str, Any]], Any]
@@ -41,36 +48,80 @@ class Method:
     lead: int
     settings: dict[str, Any] = field(default_factory=dict)
     ensemble: int = 0
+    lookahead: int = 0
+    random: bool = True
 
     def __post_init__(self) -> None:
         self.runner = Runner(lambda inputs: self.build(*inputs), self.ensemble > 0)
 
-    def __call__(
-        self, seed: int, first: np.ndarray, seen: Sequence[Observations], members: int = 1
-    ) -> Result:
-        return self.runner((self.weights, self.settings), seed, first, seen, members)
+    def chunks(
+        self, seed: int, first: Any, seen: Seen, members: int = 1, resumed_at: int | None = None
+    ) -> Iterator[Result]:
+        """As `Runner.chunks`."""
+        if members > 1 and not self.random:
+            raise InputError("OI and 4D-Var give a single estimate: members must be 1")
+        seen = compact(seen) if self.ensemble else seen
+        return self.runner.chunks(
+            (self.weights, self.settings), seed, first, seen, members, resumed_at
+        )
+
+    def __call__(self, seed: int, first: np.ndarray, seen: Seen, members: int = 1) -> Result:
+        return join(list(self.chunks(seed, first, seen, members)))
 
 
-def _control(job: Job, seen: Sequence[Observations], lead: int) -> Method:
-    forecaster = models.load_forecaster(job)
-    controller = models.load_controller(job, forecaster)
+def _lookahead(job: Job) -> int:
+    design, chosen = job.config.controller.design, job.config.lookahead
+    return design.lookahead if chosen is None else chosen
+
+
+def _check_trained_for(job: Job, seen: Seen, deviation: np.ndarray) -> None:
+    section, general = job.config.controller, "use --config=general, which takes any network"
+    if _lookahead(job) != section.design.lookahead and not section.design.adaptive:
+        raise InputError(f"this controller has a fixed look-ahead: {general}")
+    if _lookahead(job) > section.design.lookahead:
+        raise InputError(f"this controller looks at most {section.design.lookahead} frames ahead")
+    names = list(dict.fromkeys(section.curriculum.tasks.split(",")))
+    for piece in (piece for stream in seen for piece in pieces(stream) if piece.arrived.any()):
+        scale = value_scale(
+            piece[piece.arrived.argmax()].measure,
+            0 * deviation,
+            deviation,
+            job.system.domain.state_shape,
+        )
+        noise = float(np.median((piece.noise_std / np.asarray(scale))[piece.mask]))
+        if "random" in names:
+            if noise > 1.5 * MAX_NOISE:
+                raise InputError(
+                    f"noise_std is {noise:.2g} of the fields' deviation, and the controller was "
+                    f"trained for up to {MAX_NOISE}: use --config.method=letkf"
+                )
+        elif noise > EXACT or not any(Task.named(name).describes(piece) for name in names):
+            raise InputError(
+                f"this controller was trained only for exact, complete {', '.join(names)}: {general}"
+            )
+
+
+def _control(job: Job, seen: Seen, lead: int) -> Method:
+    config, forecaster = job.config, models.load_forecaster(job)
+    weights = forecaster, models.load_controller(job, forecaster), models.climate(job)
+    _check_trained_for(job, seen, np.asarray(forecaster.scales.state))
 
     def build(weights: Any, _: Any) -> Any:
-        forecaster, controller = weights
-        sampler = forecaster.sampler(**job.config.sampler)
-        return preview_control(sampler, controller.policy(forecaster))
+        forecaster, controller, climate = weights
+        policy = controller.policy(forecaster, _lookahead(job))
+        return operational(forecaster, policy, climate, config.members > 1, **config.sampler)
 
-    return Method(build, (forecaster, controller), _controller_lead(job, seen))
+    return Method(build, weights, _controller_lead(job, seen), lookahead=_lookahead(job))
 
 
-def _none(job: Job, seen: Sequence[Observations], lead: int) -> Method:
+def _none(job: Job, seen: Seen, lead: int) -> Method:
     def build(forecaster: Any, _: Any) -> Any:
         return free_forecast(as_transition(forecaster.sampler(**job.config.sampler)))
 
     return Method(build, models.load_forecaster(job), 0)
 
 
-def _tto(job: Job, seen: Sequence[Observations], lead: int) -> Method:
+def _tto(job: Job, seen: Seen, lead: int) -> Method:
     def build(forecaster: Any, settings: dict[str, Any]) -> Any:
         sampler = forecaster.sampler(**job.config.sampler)
         return optimised_control(sampler, lead, forecaster.scales.residual.mean(), **settings)
@@ -79,20 +130,18 @@ def _tto(job: Job, seen: Sequence[Observations], lead: int) -> Method:
 
 
 def _with_covariances(job: Job) -> tuple[Any, Any]:
-    if job.config.members > 1:
-        raise InputError("OI and 4D-Var give a single estimate: members must be 1")
     return models.load_forecaster(job), models.load_covariances(job)
 
 
-def _oi(job: Job, seen: Sequence[Observations], lead: int) -> Method:
+def _oi(job: Job, seen: Seen, lead: int) -> Method:
     def build(weights: Any, settings: dict[str, Any]) -> Any:
         forecaster, covariances = weights
         return optimal_interpolation(forecaster.deterministic(), covariances.background, **settings)
 
-    return Method(build, _with_covariances(job), 0, job.config.baselines.oi.to_dict())
+    return Method(build, _with_covariances(job), 0, job.config.baselines.oi.to_dict(), random=False)
 
 
-def _var4d(name: str, job: Job, seen: Sequence[Observations], lead: int) -> Method:
+def _var4d(name: str, job: Job, seen: Seen, lead: int) -> Method:
     def build(weights: Any, settings: dict[str, Any]) -> Any:
         (forecaster, covariances), settings = weights, dict(settings)
         background = covariances.background.scaled(settings.pop("background_scale"))
@@ -100,10 +149,12 @@ def _var4d(name: str, job: Job, seen: Sequence[Observations], lead: int) -> Meth
             settings["model_error"] = covariances.model_error.scaled(settings.pop("model_scale"))
         return var4d(forecaster.deterministic(), background, lead, **settings)
 
-    return Method(build, _with_covariances(job), lead, job.config.baselines[name].to_dict())
+    return Method(
+        build, _with_covariances(job), lead, job.config.baselines[name].to_dict(), random=False
+    )
 
 
-def _ensemble(update: Callable, job: Job, seen: Sequence[Observations], lead: int) -> Method:
+def _ensemble(update: Callable, job: Job, seen: Seen, lead: int) -> Method:
     settings = job.config.baselines[update.__name__].to_dict()
     size, patch = max(settings.pop("size"), job.config.members), settings.pop("patch")
 
@@ -114,7 +165,7 @@ def _ensemble(update: Callable, job: Job, seen: Sequence[Observations], lead: in
     return Method(build, models.load_forecaster(job), lead, settings, ensemble=size)
 
 
-def _sda(job: Job, seen: Sequence[Observations], lead: int) -> Method:
+def _sda(job: Job, seen: Seen, lead: int) -> Method:
     def build(model: Any, settings: dict[str, Any]) -> Any:
         return lambda key, x0, seen: sda(key, model.prior(), Guidance(**settings), x0, seen)
 
@@ -122,7 +173,7 @@ def _sda(job: Job, seen: Sequence[Observations], lead: int) -> Method:
     return Method(build, models.load_window_model(job), seen[0].frames - 1, settings)
 
 
-def _joint_ar(job: Job, seen: Sequence[Observations], lead: int) -> Method:
+def _joint_ar(job: Job, seen: Seen, lead: int) -> Method:
     return Method(
         lambda model, settings: joint_ar(model.prior(), Guidance(**settings)),
         models.load_window_model(job),
@@ -131,7 +182,7 @@ def _joint_ar(job: Job, seen: Sequence[Observations], lead: int) -> Method:
     )
 
 
-METHODS: dict[str, Callable[[Job, Sequence[Observations], int], Method]] = {
+METHODS: dict[str, Callable[[Job, Seen, int], Method]] = {
     "control": _control,
     "none": _none,
     "oi": _oi,
@@ -145,9 +196,9 @@ METHODS: dict[str, Callable[[Job, Sequence[Observations], int], Method]] = {
 }
 
 
-def _controller_lead(job: Job, seen: Sequence[Observations]) -> int:
+def _controller_lead(job: Job, seen: Seen) -> int:
     design = job.config.controller.design
-    reach = min(design.reach, design.lookahead)
+    reach = min(design.reach, _lookahead(job))
     return max(furthest_lead(stream, reach, design.arrivals) for stream in seen)
 
 
@@ -156,7 +207,7 @@ def check_name(name: str) -> None:
         raise InputError(f"unknown method {name!r}: choose from {', '.join(METHODS)}")
 
 
-def make_method(job: Job, name: str, seen: Sequence[Observations]) -> Method:
+def make_method(job: Job, name: str, seen: Seen) -> Method:
     """Baselines look as far ahead as the controller really does, unless `baselines.lead` is set."""
     check_name(name)
     lead = job.config.baselines.lead

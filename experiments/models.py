@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from preview_da.assimilation.controller import Controller, Design, init_controller
-from preview_da.assimilation.covariance import Covariance
+from preview_da.assimilation.covariance import Climate, Covariance
 from preview_da.errors import InputError
 from preview_da.generative.forecaster import Architecture, Forecaster, init_forecaster
 from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
@@ -16,6 +16,7 @@ from preview_da.io.weights import SHIPPED, WeightFile, digest, fingerprint, weig
 from preview_da.spectra import to_modes
 from preview_da.training.covariance import Covariances
 
+from .config import task_label
 from .job import Job
 
 log = logging.getLogger("preview_da")
@@ -23,7 +24,8 @@ log = logging.getLogger("preview_da")
 
 def settings(job: Job, *sections: str, **more: Any) -> dict[str, Any]:
     """All that decides a set of weights: the system, the data, and these sections."""
-    return {name: job.config[name].to_dict() for name in ("system", "data", *sections)} | more
+    chosen = {name: job.config[name].to_dict() for name in ("system", "data", *sections)}
+    return chosen | ({"data": {"content": job.dataset.digest}} if job.dataset else {}) | more
 
 
 def forecaster_settings(job: Job) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def controller_settings(job: Job, forecaster: Forecaster) -> dict[str, Any]:
 
 
 def covariance_settings(job: Job) -> dict[str, Any]:
-    return settings(job, "forecaster", task=job.config.task)
+    return settings(job, "forecaster", task=task_label(job.config))
 
 
 def local_path(job: Job, kind: str, settings: dict[str, Any]) -> Path:
@@ -83,9 +85,19 @@ def load_covariances(job: Job) -> Covariances:
     file = find(
         job, "covariance", covariance_settings(job), "--mode=train --config.train=covariance"
     )
+    return file.load(Covariances(_covariance_shape(job), _covariance_shape(job)))
+
+
+def climate(job: Job) -> Climate:
+    fields: Any = jax.ShapeDtypeStruct((len(job.system.domain.fields),), "float32")
+    file = find(job, "climate", settings(job), "--mode=train")
+    return file.load(Climate(fields, fields, _covariance_shape(job)))
+
+
+def _covariance_shape(job: Job) -> Covariance:
     modes = jax.eval_shape(to_modes, jax.ShapeDtypeStruct(job.system.domain.state_shape, "float32"))
     root: Any = jax.ShapeDtypeStruct((len(modes), *modes.shape), modes.dtype)
-    return file.load(Covariances(Covariance(root), Covariance(root)))
+    return Covariance(root)
 
 
 def load_window_model(job: Job) -> WindowModel:

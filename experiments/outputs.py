@@ -1,5 +1,7 @@
 """What the modes write: states, tables and figures."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import xarray as xr
 from preview_da.assimilation.runner import Result
 from preview_da.errors import InputError
 from preview_da.io.files import atomic
-from preview_da.io.states import labelled_like, to_dataset, write_dataset
+from preview_da.io.writing import state_file
 
 from .job import Job
 
@@ -21,29 +23,41 @@ def check_output(output: Path | None, *inputs: Path | None) -> Path:
         raise InputError("--output=FILE is missing")
     if output.is_dir():
         raise InputError(f"--output={output} is a folder: name a file")
-    if any(path and path.exists() and output.exists() and output.samefile(path) for path in inputs):
+    if any(path and path.resolve() == output.resolve() for path in inputs):
         raise InputError(f"--output={output} would overwrite an input")
     return output
 
 
-def write_states(
+def open_output(
+    job: Job, path: Path, times: np.ndarray, samples: int, sources: Sequence[xr.Dataset] = ()
+) -> AbstractContextManager:
+    """`state_file`, with a member axis for several and a sample axis unless the inputs lack one."""
+    sizes = {"member": job.config.members} if job.config.members > 1 else {}
+    if samples > 1 or not sources or any("sample" in source.dims for source in sources):
+        sizes["sample"] = samples
+    return state_file(path, job.system, times, sizes, sources)
+
+
+def as_frame(job: Job, first: np.ndarray) -> np.ndarray:
+    """`first[sample]` as one frame of every member."""
+    return np.repeat(first[:, None, None], job.config.members, 1)
+
+
+def write_run(
     job: Job,
     path: Path,
     first: np.ndarray,
-    result: Result,
-    times: np.ndarray | None = None,
-    sources: tuple[xr.Dataset, ...] = (),
+    chunks: Iterator[Result],
+    times: np.ndarray,
+    sources: Sequence[xr.Dataset] = (),
 ) -> None:
-    """The first frame and the result, labelled as `sources` are, with the later taking priority."""
-    samples, members, _, *shape = result.states.shape
-    start = np.broadcast_to(first[:, None, None], (samples, members, 1, *shape))
-    states = np.concatenate([start, result.states], 2)
-    data = to_dataset(states, job.system.domain, ("sample", "member"), times)
-    data = data.transpose("member", ...) if members > 1 else data.squeeze("member")
-    if sources and not any("sample" in source.dims for source in sources):
-        data = data.squeeze("sample")
-    data = labelled_like(data, *sources)
-    write_dataset(path, data, **job.provenance(), sampling_seconds=result.sampling_seconds)
+    """The first frame, then each chunk as it is made."""
+    with open_output(job, path, times, len(first), sources) as (append, rest):
+        append(as_frame(job, first))
+        rest.attrs |= job.provenance() | {"sampling_seconds": 0.0}
+        for chunk in chunks:
+            append(chunk.states)
+            rest.attrs["sampling_seconds"] += chunk.sampling_seconds
 
 
 def save_figure(path: Path, figure: Any) -> None:
@@ -53,7 +67,7 @@ def save_figure(path: Path, figure: Any) -> None:
 
 def score_text(score: dict[str, Any]) -> str:
     error = score["standard_error"]
-    return f"{score['value']:.3g}" + (f" ± {error:.1g}" if error else "")
+    return f"{score['value']:.3g}" + (f" ± {float(f'{error:.1g}'):g}" if error else "")
 
 
 def table(rows: list[dict[str, Any]]) -> str:

@@ -33,18 +33,22 @@ def _details(row: Row, names: list[str]) -> Row:
     }
 
 
-def markdown(report: dict[str, Any], rmsds: tuple[str, ...]) -> str:
+def markdown(report: dict[str, Any]) -> str:
     rows = report["rows"]
     scored = [row for row in rows if "scores" in row]
-    names = [name for name in rmsds if any(name in row["scores"] for row in scored)]
-    ours = {row["task"]: row["seconds_a_trajectory"] for row in scored if row["method"] == "control"}
+    names = list({name: 0 for row in scored for name in row["scores"] if name.endswith("_rmsd")})
+    ours = {
+        row["task"]: row["seconds_a_trajectory"] for row in scored if row["method"] == "control"
+    }
 
     def errors(row: Row) -> str:
         return " / ".join(f"{row['scores'][name]['value']:.4f}" for name in names)
 
     def seconds(row: Row) -> str:
         time = row["seconds_a_trajectory"]
-        return f"{time:.3g}" + (f" ({time / ours[row['task']]:.3g}×)" if row["task"] in ours else "")
+        return f"{time:.3g}" + (
+            f" ({time / ours[row['task']]:.3g}×)" if row["task"] in ours else ""
+        )
 
     parts = [
         f"# Benchmark: forecaster {report['forecaster']}",
@@ -53,7 +57,7 @@ def markdown(report: dict[str, Any], rmsds: tuple[str, ...]) -> str:
         "those. ± is the standard error over trajectories. “lead” is the furthest ahead that a "
         "frame's estimate has seen. Times are for one trajectory, and memory is the peak of the "
         "compiled program's buffers for one.",
-        f"## RMSD: {' / '.join(names)}",
+        f"## Error: {' / '.join(names)}",
         _by_task(rows, errors),
         "## Sampling seconds (multiple of the controller's)",
         _by_task(rows, seconds),

@@ -1,31 +1,32 @@
-"""--mode=sample: free forecasts, from a given state or from freshly simulated ones."""
+"""--mode=sample: free forecasts, from a given state or from the test trajectories' first."""
 
 import logging
 from pathlib import Path
 
 import numpy as np
 
-from preview_da.io.states import read_first_frame
+from preview_da.observations.streams import on_grid
 
 from .job import Job
 from .methods import make_method
-from .outputs import check_output, write_states
+from .outputs import check_output, write_run
+from .start import read_start
 
 log = logging.getLogger("preview_da")
 
 
 def run(job: Job, initial_state: Path | None = None, output: Path | None = None) -> None:
     config, domain = job.config, job.system.domain
-    config.method = "none"
     output = check_output(output, initial_state)
-    frames = config.forecast_frames or config.test.frames
-    nothing = job.empty_stream(frames)
+    frames, ndim = config.forecast_frames or config.test.frames, len(domain.shape)
+    config.method, config.forecast_frames = "none", 0
+    blind = np.full((frames, *(1,) * ndim, len(domain.fields)), np.nan)
+    nothing = on_grid([np.zeros((1, size)) for size in domain.shape], blind)
     forecast = make_method(job, "none", [nothing])
     if initial_state is None:
-        first, start, sources = job.twin("test", config.test.count, 0)[0], 0.0, []
+        first, origin, sources = job.twin("test", config.test.count, 0).first, 0.0, []
     else:
-        first, start, *sources = read_first_frame(initial_state, domain)
-    result = forecast(config.seed, first, [nothing] * len(first), config.members)
-    times = start + domain.interval * np.arange(frames + 1)
-    write_states(job, output, first, result, times, tuple(sources))
-    log.info("wrote %s: sampling took %.2f s", output, result.sampling_seconds)
+        first, origin, *sources = read_start(job, initial_state)
+    chunks = forecast.chunks(config.seed, first, [nothing] * len(first), config.members)
+    write_run(job, output, first, chunks, origin + domain.interval * np.arange(frames + 1), sources)
+    log.info("wrote %s", output)

@@ -3,8 +3,10 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from preview_da import __version__
@@ -13,9 +15,8 @@ from preview_da.errors import InputError
 from preview_da.generative.forecaster import Architecture
 from preview_da.generative.window import WindowDesign
 from preview_da.io.weights import save_weights
-from preview_da.observations.streams import Task
 from preview_da.training.controller import Objective, train_controller
-from preview_da.training.covariance import estimate_covariances
+from preview_da.training.covariance import estimate_climate, estimate_covariances
 from preview_da.training.episodes import Curriculum
 from preview_da.training.fit import Monitor, Schedule
 from preview_da.training.forecaster import Recipe, train_forecaster
@@ -61,6 +62,7 @@ def _forecaster(job: Job) -> None:
         return train_forecaster(job.system, architecture, recipe, data, validation, monitors)
 
     _produce(job, "forecaster", models.forecaster_settings(job), train)
+    _produce(job, "climate", models.settings(job), lambda data, *_: estimate_climate(data))
 
 
 def _controller(job: Job) -> None:
@@ -98,11 +100,13 @@ def _window(job: Job) -> None:
 
 
 def _covariance(job: Job) -> None:
-    forecaster, task = models.load_forecaster(job), Task.named(job.config.task)
-    settings = models.covariance_settings(job)
-    _produce(
-        job, "covariance", settings, lambda data, *_: estimate_covariances(forecaster, task, data)
-    )
+    forecaster = models.load_forecaster(job)
+    observe = partial(job.observe, rng=np.random.default_rng(0))
+
+    def train(data: Any, *_: Any) -> Any:
+        return estimate_covariances(forecaster, observe, data)
+
+    _produce(job, "covariance", models.covariance_settings(job), train)
 
 
 STAGES = {

@@ -9,6 +9,7 @@ from preview_da import metrics
 from preview_da.errors import DivergenceError, InputError
 from preview_da.io.files import write_json
 
+from .config import task_label
 from .job import Job
 from .methods import make_method
 from .outputs import REPORT_VERSION
@@ -73,6 +74,10 @@ def run(job: Job) -> None:
 
     best, trials = search(error, dict(method.settings), RATIOS[name])
     report = {"format_version": REPORT_VERSION, "task": config.task, **job.provenance()}
-    path = job.workdir / "tuning" / f"{config.forecaster.architecture.core}-{config.task}-{name}.json"
+    path = (
+        job.workdir
+        / "tuning"
+        / f"{config.forecaster.architecture.core}-{task_label(config)}-{name}.json"
+    )
     write_json(path, report | {"best": best, "trials": trials})
     print(" ".join(f"--config.baselines.{name}.{key}={value}" for key, value in best.items()))

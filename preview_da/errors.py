@@ -11,3 +11,7 @@ class InputError(PreviewError, ValueError):
 
 class DivergenceError(PreviewError, FloatingPointError):
     """A loss or a rollout stopped being finite."""
+
+
+class LostTrackError(PreviewError):
+    """The forecasts stayed far from the observations, so the analysis cannot be trusted."""

@@ -30,7 +30,7 @@ def spread_skill(members: np.ndarray, truth: np.ndarray) -> float:
 
 
 def decorrelation_frames(x: np.ndarray, truth: np.ndarray, threshold: float = 0.9) -> int:
-    """How many of the frames `x[frame, ...]` pass before the correlation falls below `threshold`."""
+    """How many frames of `x[frame, ...]` pass before the correlation falls below `threshold`."""
     a, b = (y.reshape(len(y), -1) - _mean(y, 1)[:, None] for y in (x, truth))
     correlation = (a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1))
     return int(np.argmin(np.append(correlation >= threshold, False)))
@@ -59,25 +59,39 @@ def _relative(estimate: np.ndarray, truth: np.ndarray) -> float:
     return float(np.abs(estimate - truth).mean() / np.abs(truth).mean())
 
 
+def view_errors(error: np.ndarray, system: System) -> dict[str, np.ndarray]:
+    """`error[..., *grid, field]` as `[..., value]` for each of the system's views, without land."""
+    ndim, fields = len(system.domain.shape), system.domain.fields
+    if system.views:
+        views = {
+            name: np.asarray(view(system.masked(error))) for name, view in system.views.items()
+        }
+        return {name: x.reshape(*x.shape[: -ndim - 1], -1) for name, x in views.items()}
+    valid = np.ones(system.domain.state_shape, bool) if system.valid is None else system.valid
+    return {field: error[..., i][..., valid[..., i]] for i, field in enumerate(fields)}
+
+
 def trajectory_scores(members: np.ndarray, truth: np.ndarray, system: System) -> dict[str, float]:
     """One trajectory's scores. RMSDs are the ensemble mean's, and physics is the first member's."""
-    mean, draw, domain = members.mean(0), members[0], system.domain
-    scores = {system.names[0]: float(rmsd(mean - truth))}
-    features = np.asarray(system.features(mean - truth))
-    if features.size:
-        scores[system.names[1]] = float(rmsd(features))
-    scores["decorrelation_time"] = decorrelation_frames(mean, truth) * domain.interval
+    domain, errors, scores = system.domain, view_errors(members - truth, system), {}
+    for name, error in errors.items():
+        scores[f"{name}_rmsd"] = float(rmsd(error.mean(0)))
+    for name, error in errors.items():
+        scores[f"{name}_crps"] = float(crps(error, np.zeros(())).mean())
+        if len(members) > 1:
+            scores[f"{name}_spread_skill"] = spread_skill(error, np.zeros(()))
+    axes = tuple(range(truth.ndim - 1))
+    centre, deviation = (0, 1) if system.views else (truth.mean(axes), truth.std(axes))
+    mean, draw, scaled = ((x - centre) / deviation for x in (members.mean(0), members[0], truth))
+    scores["decorrelation_time"] = decorrelation_frames(mean, scaled) * domain.interval
     shells = slice(1, min(domain.shape) // 2)
-    drawn, true = (spectrum(x, len(domain.shape))[shells] for x in (draw, truth))
+    drawn, true = (spectrum(x, len(domain.shape))[shells] for x in (draw, scaled))
     scores["spectrum_error"] = float(np.mean(np.abs(drawn / true - 1)))
     scores["total_variation_error"] = _relative(
-        *(total_variation(x, domain.periodic) for x in (draw, truth))
+        *(total_variation(x, domain.periodic) for x in (draw, scaled))
     )
     for name, quantity in system.quantities.items():
-        scores[f"{name}_error"] = _relative(*(np.asarray(quantity(x)) for x in (draw, truth)))
-    scores["crps"] = float(crps(members, truth).mean())
-    if len(members) > 1:
-        scores["spread_skill"] = spread_skill(members, truth)
+        scores[f"{name}_error"] = _relative(*(np.asarray(quantity(x)) for x in (members[0], truth)))
     return scores
 
 
@@ -90,7 +104,7 @@ def scores(states: np.ndarray, truth: np.ndarray, system: System) -> dict[str, d
     summary = {}
     for name in each[0]:
         values = np.array([row[name] for row in each])
-        value = rmsd(values) if name in system.names else values.mean()
+        value = rmsd(values) if name.endswith("_rmsd") else values.mean()
         error = float(values.std(ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
         summary[name] = {"value": float(value), "standard_error": error}
     return summary

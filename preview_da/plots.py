@@ -1,17 +1,32 @@
 """Figures. They are built without pyplot, so they need no display and set no global state."""
 
+from typing import Any
+
 import numpy as np
+from matplotlib.animation import ArtistAnimation
 from matplotlib.figure import Figure
 
-from preview_da.metrics import rmsd
+from preview_da.metrics import rmsd, view_errors
 from preview_da.observations.streams import Observations
 from preview_da.systems.base import System
 
 COLUMNS = 6
 
 
+def _image(states: np.ndarray, system: System) -> np.ndarray:
+    """What is drawn of a state: its first feature, or else its first field."""
+    features = np.asarray(system.features(states))
+    return np.asarray(features if features.size else system.masked(states, np.nan))[..., 0]
+
+
+def _style(images: np.ndarray) -> dict[str, Any]:
+    middle = np.nanmean(images)
+    reach = np.nanquantile(np.abs(images - middle), 0.998)
+    return {"cmap": "RdBu_r", "vmin": middle - reach, "vmax": middle + reach, "origin": "lower"}
+
+
 def _seen_image(seen: Observations, system: System) -> np.ndarray:
-    """One frame's observations as the other rows show states: their feature, or the first field."""
+    """One frame's observations as the other rows show states."""
     values = np.where(seen.mask, seen.values, np.nan)
     thinning = system.domain.shape[0] / values.shape[0]
     features = np.asarray(system.features(values))
@@ -33,14 +48,10 @@ def comparison(
     arrivals = arrivals if len(arrivals) else np.arange(truth.shape[1])
     frames = np.unique(arrivals[np.linspace(0, len(arrivals) - 1, COLUMNS).astype(int)])
 
-    def images(states: np.ndarray) -> np.ndarray:
-        features = np.asarray(system.features(states[0, frames]))
-        return (features if features.size else states[0, frames])[..., 0]
-
     rows = {"observations": np.stack([_seen_image(observations[i], system) for i in frames])}
-    rows |= {method: images(analysis), "truth": images(truth)}
-    rows |= {name: images(states) for name, states in others}
-    limit = np.quantile(np.abs(rows["truth"]), 0.998)
+    rows |= {method: _image(analysis[0, frames], system), "truth": _image(truth[0, frames], system)}
+    rows |= {name: _image(states[0, frames], system) for name, states in others}
+    style = _style(rows["truth"])
 
     figure = Figure((10, 1.62 * len(rows) + 2.6), layout="constrained")
     top, bottom = figure.subfigures(2, height_ratios=(1.62 * len(rows), 2.6))
@@ -51,17 +62,33 @@ def comparison(
             if image.ndim == 1:
                 axis.plot(image)
             else:
-                axis.imshow(image.T, "RdBu_r", vmin=-limit, vmax=limit, origin="lower")
+                axis.imshow(image.T, **style)
             axis.set(xticks=[], yticks=[], title=f"frame {frame + 1}" * (name == "observations"))
 
     axis = bottom.subplots()
     for name, states in estimates.items():
-        error = rmsd((states - truth).swapaxes(0, 1), kept=1)
-        axis.semilogy(1 + np.arange(len(error)), error, label=name)
-    axis.set(xlabel="frame", ylabel=f"{system.names[0]} RMSD")
+        view, error = next(iter(view_errors((states - truth).swapaxes(0, 1), system).items()))
+        axis.semilogy(1 + np.arange(len(error)), rmsd(error, kept=1), label=name)
+    axis.set(xlabel="frame", ylabel=f"{view} RMSD")
     axis.grid(alpha=0.3)
     axis.legend()
     return figure
+
+
+def animation(system: System, runs: dict[str, np.ndarray]) -> ArtistAnimation:
+    """The trajectories `[frame, *grid, field]` side by side, on the first one's colour scale."""
+    images = [_image(states, system) for states in runs.values()]
+    figure = Figure((2.6 * len(runs), 2.8), layout="constrained")
+    axes, style = figure.subplots(1, len(runs), squeeze=False, sharey=True)[0], _style(images[0])
+    for axis, name in zip(axes, runs, strict=True):
+        axis.set(xticks=[], yticks=[], title=name)
+
+    def draw(axis: Any, image: np.ndarray) -> Any:
+        return axis.plot(image, "C0")[0] if image.ndim == 1 else axis.imshow(image.T, **style)
+
+    return ArtistAnimation(
+        figure, [list(map(draw, axes, f)) for f in zip(*images, strict=True)], 120
+    )
 
 
 def error_against_time(curves: dict[str, list[tuple[float, float]]], title: str) -> Figure:

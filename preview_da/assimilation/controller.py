@@ -16,7 +16,8 @@ from preview_da.generative.sampler import Level
 from preview_da.networks.controller import ControlNet
 from preview_da.observations.preview import interpolate, lifting, look_ahead, nearest
 from preview_da.observations.quality import screened, value_scale
-from preview_da.observations.streams import Observations, Task
+from preview_da.observations.streams import Observations
+from preview_da.observations.tasks import Task
 
 WINDOW = 16  # Leads and positions are measured in windows of this many frames.
 
@@ -77,7 +78,7 @@ def _policy(
 
     def read(arrival: Observations, x: Array, drift: Array, when: Array) -> tuple[Array, Array]:
         """One arrival's message at the present frame, in residuals, and its size."""
-        spread = value_scale(arrival.operator, scales.centre, scales.state, x.shape)
+        spread = value_scale(arrival.measure, scales.centre, scales.state, x.shape)
         arrival = screened(arrival, x, spread)
         count = jnp.maximum(arrival.mask.sum(), 1)
         precision = arrival.precision(floor=unit * spread) * (unit * spread) ** 2

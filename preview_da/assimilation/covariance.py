@@ -26,6 +26,14 @@ class Covariance(NamedTuple):
         return Covariance(self.root * jnp.sqrt(factor))
 
 
+class Climate(NamedTuple):
+    """Each field's mean and deviation over the attractor, and the covariance of the states."""
+
+    centre: Array
+    deviation: Array
+    covariance: Covariance
+
+
 def estimate(errors: Array | np.ndarray) -> Covariance:
     """The second moment of `errors[sample, *grid, field]`, averaged over all shifts of the grid."""
     modes = np.asarray(jax.vmap(to_modes)(errors), "complex128")

@@ -64,9 +64,13 @@ def gaspari_cohn(r: Array) -> Array:
     return jnp.where(r < 1, near, far)
 
 
-def _taper(ensemble: Ensemble, grid: tuple[int, ...], positions: Array) -> Array:
+def _taper(ensemble: Ensemble, grid: tuple[int, ...], seen: Observations) -> Array:
     if ensemble.patch is None:
-        return jnp.ones((1, len(positions)))
+        return jnp.ones((1, seen.mask.size))
+    positions = seen.positions if seen.places is None else seen.places.get("positions")
+    if positions is None:
+        raise InputError("localisation needs the observations' positions: or set patch=None")
+    positions = positions.reshape(-1, len(grid))
     corners = np.meshgrid(*(np.arange(0, size, ensemble.patch) for size in grid), indexing="ij")
     squared = jnp.zeros(())
     for axis, corner in enumerate(corners):
@@ -106,9 +110,8 @@ def ensemble_smoother(
     def analyse(key: Array, frames: Array, seen: Observations) -> Array:
         weight = jnp.sqrt(seen.precision(ensemble.floor))
         misfits = (weight * jax.vmap(seen.innovation)(frames[-1])).reshape(ensemble.size, -1).T
-        positions = seen.positions.reshape(len(misfits), -1)
         innovation = misfits.mean(1)
-        taper = _taper(ensemble, frames.shape[2:-1], positions)
+        taper = _taper(ensemble, frames.shape[2:-1], seen)
         mean = frames.mean(1, keepdims=True)
         with jax.default_matmul_precision("highest"):
             weights = transform(key, Local(innovation[:, None] - misfits, innovation, taper))

@@ -13,14 +13,18 @@ from preview_da.transitions import Transition
 
 
 def interpolate(
-    x: Array, seen: Observations, background: Covariance, floor: Array | float, tolerance: float = 0.01
+    x: Array,
+    seen: Observations,
+    background: Covariance,
+    floor: Array | float,
+    tolerance: float = 0.01,
 ) -> Array:
     """One frame's update. `floor` is added to the observation error in quadrature.
 
     Conjugate gradients solve to the relative residual `tolerance`, so the mask may change freely.
     """
-    weight, lift = jnp.sqrt(seen.precision(floor)), adjoint(seen.operator, x)
-    project = jax.linearize(seen.operator, x)[1]
+    weight, lift = jnp.sqrt(seen.precision(floor)), adjoint(seen.measure, x)
+    project = jax.linearize(seen.measure, x)[1]
 
     def spread(a: Array) -> Array:
         return background.apply(lift(weight * a))
@@ -31,7 +35,10 @@ def interpolate(
 
 
 def optimal_interpolation(
-    transition: Transition, background: Covariance, floor: Array | float = 0.0, tolerance: float = 0.01
+    transition: Transition,
+    background: Covariance,
+    floor: Array | float = 0.0,
+    tolerance: float = 0.01,
 ) -> Assimilator:
     """The diagnostic `background` is the forecast before the update."""
 

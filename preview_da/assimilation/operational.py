@@ -10,7 +10,7 @@ from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Info
 from preview_da.assimilation.control import ControlState, Policy, preview_control
-from preview_da.assimilation.covariance import Covariance
+from preview_da.assimilation.covariance import Climate
 from preview_da.assimilation.oi import interpolate
 from preview_da.generative.forecaster import Forecaster
 from preview_da.generative.sampler import draw
@@ -19,6 +19,7 @@ from preview_da.observations.streams import Observations
 from preview_da.transitions import frame_keys
 
 OFF_TRACK = 0.3  # Unexplained innovation, in deviations of the fields. Chance gives 1.4.
+FLOOR = 0.03  # Deviations added to the error of values that restart a run.
 PATIENCE = 3  # Arrivals off track in a row, after which the track counts as lost.
 
 
@@ -38,10 +39,20 @@ def _perturbed(window: Observations, state: State) -> Observations:
     return replace(window, values=window.values + window.noise_std * noise)
 
 
+def _restarted(climate: Climate, x: Array, arrival: Observations) -> Array:
+    scale = value_scale(arrival.measure, climate.centre, climate.deviation, x.shape)
+    return interpolate(x, screened(arrival, x, scale), climate.covariance, FLOOR * scale)
+
+
+def cold_start(climate: Climate, like: Array, arrival: Observations) -> Array:
+    """A first state shaped `like` that one, by optimal interpolation from the mean state."""
+    return _restarted(climate, jnp.broadcast_to(climate.centre, like.shape), arrival)
+
+
 def operational(
     forecaster: Forecaster,
     policy: Policy,
-    climate: Covariance | None = None,
+    climate: Climate | None = None,
     member: bool = False,
     steps: int = 3,
     eta: float = 0.0,
@@ -51,8 +62,8 @@ def operational(
     A `member` of an ensemble steers a random forecast in place of the mean, toward observations
     with fresh noise, so that members differ as much as the analysis differs from the truth.
 
-    Given the `climate`, the covariance of the states, an arrival that finds the forecast off track
-    replaces it by optimal interpolation. Starting from the mean state is then a cold start.
+    Given the `climate`, an arrival that finds the forecast off track corrects it by optimal
+    interpolation with the covariance of the states, from where the controller takes over again.
 
     The diagnostics of each frame are the number of values `used` and `rejected`, the RMS
     `innovation` in deviations of the fields, whether the forecast was `off_track`, and the
@@ -62,7 +73,7 @@ def operational(
 
     def step(key: Array, state: State, window: Observations) -> tuple[State, Info]:
         context = sampler.prepare(state.x)
-        scale = value_scale(window.operator, scales.centre, scales.state, state.x.shape)
+        scale = value_scale(window[0].measure, scales.centre, scales.state, state.x.shape)
         forecast, arrival = context.mean, screened(window[0], context.mean, scale)
         used, offered = arrival.mask.sum(), window.mask[0].sum()
         off_track = (unexplained(arrival, forecast, scale) > OFF_TRACK) | (2 * used < offered)
@@ -75,10 +86,7 @@ def operational(
         steered = preview_control(sampler._replace(prepare=lambda x: context), policy)
         (x, position), _ = steered.step(key, ControlState(state.x, state.position), window)
         if climate is not None:
-            kept = replace(window[0], mask=arrival.mask)
-            x = jax.lax.cond(
-                off_track, lambda: interpolate(forecast, kept, climate, 0.03 * scale), lambda: x
-            )
+            x = jax.lax.cond(off_track, lambda: _restarted(climate, forecast, window[0]), lambda: x)
         diagnostics = {"used": used, "rejected": offered - used, "innovation": innovation}
         diagnostics |= {"off_track": off_track, "position": position, "seed": state.seed}
         return State(x, position, state.frame + 1, state.seed), Info(x, diagnostics)
@@ -99,8 +107,11 @@ def streaks(off_track: np.ndarray, arrived: np.ndarray, before: np.ndarray | int
 
 
 def lost(counts: np.ndarray, settled: np.ndarray) -> np.ndarray:
-    """True from the start of the first streak that is `PATIENCE` long at a `settled` frame."""
-    flags = (counts >= PATIENCE) & settled
+    """True from the start of the first streak that is `PATIENCE` long at a `settled` frame.
+
+    The last frame counts as settled, so that a short run cannot end off track unnoticed.
+    """
+    flags = (counts >= PATIENCE) & np.append(settled[:-1], True)
     for frame in reversed(range(counts.shape[-1] - 1)):
         flags[..., frame] |= flags[..., frame + 1] & (counts[..., frame] > 0)
     return np.logical_or.accumulate(flags, -1)

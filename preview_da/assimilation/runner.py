@@ -1,7 +1,7 @@
 """Running a method on many trajectories of any length, with the time that it took."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Info, advance, begin
 from preview_da.errors import DivergenceError
-from preview_da.observations.streams import Observations
+from preview_da.observations.streams import Observations, Stream
 from preview_da.parallel import map_over_hardware
 
 MAX_CHUNK = 128  # Frames in one call of the compiled scan.
@@ -23,15 +23,24 @@ WholeTrajectory = Callable[[Array, Array, Observations], Info]
 
 @dataclass(frozen=True)
 class Result:
-    """`states[sample, member, frame, *grid, field]`, and what it cost.
+    """`states[sample, member, frame, *grid, field]`, and what they cost.
 
+    `diagnostics[name][sample, member, frame]` are those of the method's that are scalars.
     `memory_bytes` is the size of the compiled program's buffers for one trajectory.
     """
 
     states: np.ndarray
-    compile_seconds: float
-    sampling_seconds: float
-    memory_bytes: int
+    diagnostics: dict[str, np.ndarray]
+    compile_seconds: float = 0.0
+    sampling_seconds: float = 0.0
+    memory_bytes: int = 0
+
+
+def join(chunks: Sequence[Result]) -> Result:
+    rows = [(chunk.states, chunk.diagnostics) for chunk in chunks]
+    states, diagnostics = jax.tree.map(lambda *parts: np.concatenate(parts, 2), *rows)
+    seconds = sum(chunk.sampling_seconds for chunk in chunks)
+    return Result(states, diagnostics, chunks[0].compile_seconds, seconds, chunks[0].memory_bytes)
 
 
 def batch_size(runs: int) -> int:
@@ -43,17 +52,29 @@ def _stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
+def _key(seeds: Array) -> Array:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]), seeds[2])
+
+
+def _check_finite(states: np.ndarray, start: int) -> None:
+    finite = np.isfinite(states).all((1, *range(3, states.ndim)))
+    if not finite.all():
+        frame, sample = np.argwhere(~finite.T)[0]
+        raise DivergenceError(
+            f"the rollout of sample {sample} is not finite at frame {max(start + frame + 1, 1)}: "
+            "check the units of the inputs"
+        )
+
+
 class Runner:
     """Compiles `build(weights)` once, for any weights of the same shapes.
 
     `build` returns an Assimilator, or a function `(key, x0, observations) -> Info`. If that keeps
-    an ensemble, `members` of it are returned, or its mean for `members=1`. Otherwise each member
+    an `ensemble`, `members` of it are returned, or its mean for `members=1`. Otherwise each member
     is a run with its own key. A CPU runs a trajectory on each core, and an accelerator a batch.
     """
 
-    def __init__(
-        self, build: Callable[[Any], Assimilator | WholeTrajectory], ensemble: bool = False
-    ) -> None:
+    def __init__(self, build: Callable[[Any], Any], ensemble: bool = False) -> None:
         self.build, self.ensemble = build, ensemble
         self._begin = jax.jit(partial(self._each, self._begin_one))
         self._advance = jax.jit(
@@ -70,12 +91,8 @@ class Runner:
         # Under vmap, a loop runs to the batch's longest count and a branch takes both sides.
         return jax.tree.map(lambda x: x[None], one(*jax.tree.map(lambda x: x[0], batch)))
 
-    @staticmethod
-    def _key(seeds: Array) -> Array:
-        return jax.random.fold_in(jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]), seeds[2])
-
     def _begin_one(self, method: Any, seeds: Array, x0: Array) -> Any:
-        return begin(self._key(seeds), method, x0) if isinstance(method, Assimilator) else x0
+        return begin(_key(seeds), method, x0) if isinstance(method, Assimilator) else x0
 
     def _advance_one(
         self,
@@ -86,14 +103,15 @@ class Runner:
         state: Any,
         seen: Any,
         start: Any,
-    ) -> tuple[Any, Array]:
+    ) -> tuple[Any, Any]:
         if isinstance(method, Assimilator):
-            state, info = advance(self._key(seeds), method, state, seen, frames, start)
+            state, (x, diagnostics) = advance(_key(seeds), method, state, seen, frames, start)
         else:
-            info = method(self._key(seeds), state, seen)
-        if not self.ensemble:
-            return state, info.x[:, None]
-        return state, info.x[:, :members] if members > 1 else info.x.mean(1, keepdims=True)
+            x, diagnostics = method(_key(seeds), state, seen)
+        if self.ensemble:
+            x = x[:, :members] if members > 1 else x.mean(1, keepdims=True)
+        scalars = {name: rows[None] for name, rows in diagnostics.items() if rows.ndim == 1}
+        return state, (x.swapaxes(0, 1) if self.ensemble else x[None], scalars)
 
     def _horizons(self, weights: Any) -> tuple[int, int] | None:
         """The method's look-ahead and lag, or None if it takes whole trajectories."""
@@ -101,63 +119,69 @@ class Runner:
         jax.eval_shape(lambda weights: built.append(self.build(weights)), weights)
         return (built[0].lookahead, built[0].lag) if isinstance(built[0], Assimilator) else None
 
-    def __call__(
+    def chunks(
         self,
         weights: Any,
         seed: int,
-        first: np.ndarray,
-        observations: Sequence[Observations],
+        first: Any,
+        observations: Sequence[Observations | Stream],
         members: int = 1,
-    ) -> Result:
-        """From `first[sample]` through `observations[sample]`, which must all have one shape."""
+        resumed_at: int | None = None,
+    ) -> Iterator[Result]:
+        """From `first[sample]` through `observations[sample]`, a few frames at a time.
+
+        With `resumed_at`, `first[sample, member]` is the method's own state at that frame.
+        """
         clock, frames = time.perf_counter(), observations[0].frames
         horizons = self._horizons(weights)
         lookahead, lag = horizons or (0, 0)
-        chunks = -(-(frames + lag) // MAX_CHUNK) if horizons else 1
-        chunk = -(-(frames + lag) // chunks)
-        runs = list(np.ndindex(len(first), 1 if self.ensemble else members))
+        calls = -(-(frames + lag) // MAX_CHUNK) if horizons else 1
+        chunk = -(-(frames + lag) // calls)
+        runs = list(np.ndindex(len(observations), 1 if self.ensemble else members))
         size = batch_size(len(runs))
-        groups = [(runs * 2)[i : i + size] for i in range(0, len(runs), size)]
-
-        def opening(group: list[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
-            seeds = np.array([(seed, *run) for run in group], "uint32")
-            return seeds, first[[sample for sample, _ in group]]
-
-        def upcoming(group: list[tuple[int, ...]], start: int) -> tuple[Observations, np.ndarray]:
-            rows = [observations[sample][start : start + chunk + lookahead] for sample, _ in group]
-            seen = _stack([row.padded(chunk + lookahead - row.frames) for row in rows])
-            return seen, np.full(size, start, "int32")
-
+        groups = [np.array((runs * 2)[i : i + size]) for i in range(0, len(runs), size)]
+        seeds = [np.insert(group, 0, seed, 1).astype("uint32") for group in groups]
         weights = jax.device_put(weights)
-        seeds, x0 = opening(groups[0])
-        begun = self._begin.lower(weights, seeds, x0).compile()
-        example = weights, seeds, begun(weights, seeds, x0), *upcoming(groups[0], 0)
-        program = self._advance.lower(chunk, members, *example).compile()
-        compile_seconds, clock = time.perf_counter() - clock, time.perf_counter()
-        states = np.empty((len(first), members, frames + lag, *first.shape[1:]), "float32")
+        if resumed_at is None:
+            states = [self._begin(weights, each, first[each[:, 1]]) for each in seeds]
+        else:
+            states = [jax.tree.map(lambda x, at=tuple(group.T): x[at], first) for group in groups]
 
-        def run(group: list[tuple[int, ...]]) -> None:
-            seeds, x0 = opening(group)
-            state = begun(weights, seeds, x0)
-            for start in range(0, frames + lag, chunk):
-                state, x = program(weights, seeds, state, *upcoming(group, start))
-                x = np.asarray(x)[:, : frames + lag - start]
-                for (sample, member), rows in zip(group, x, strict=True):
-                    finite = np.isfinite(rows).reshape(len(rows), -1).all(1)
-                    if not finite.all():
-                        frame = max(start + finite.argmin() + 1 - lag, 1)
-                        raise DivergenceError(
-                            f"the rollout of sample {sample} is not finite at frame {frame}: "
-                            "check the units of the inputs"
-                        )
-                    slots = slice(member, member + rows.shape[1])
-                    states[sample, slots, start : start + chunk] = rows.swapaxes(0, 1)
+        def inputs(index: int, seen: list[Observations], start: int) -> tuple:
+            rows = _stack([seen[sample] for sample in groups[index][:, 0]])
+            absolute = np.full(size, start + (resumed_at or 0), "int32")
+            return weights, seeds[index], states[index], rows, absolute
 
-        list((map_over_hardware if size == 1 else map)(run, groups))
-        memory: Any = program.memory_analysis()
-        held = (
-            memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
-        )
-        return Result(
-            states[:, :, lag:], compile_seconds, time.perf_counter() - clock, held // size
-        )
+        def run(index: int, seen: list[Observations], start: int) -> Any:
+            states[index], outputs = program(*inputs(index, seen, start))
+            return jax.device_get(outputs)
+
+        for start in range(0, frames + lag, chunk):
+            seen = [stream[start : start + chunk + lookahead] for stream in observations]
+            seen = [rows.padded(chunk + lookahead - rows.frames) for rows in seen]
+            if not start:
+                program = self._advance.lower(chunk, members, *inputs(0, seen, 0)).compile()
+                compile_seconds, held = time.perf_counter() - clock, _memory(program) // size
+            clock, spread = time.perf_counter(), map_over_hardware if size == 1 else map
+            outputs = list(spread(partial(run, seen=seen, start=start), range(len(groups))))
+            seconds, kept = (
+                time.perf_counter() - clock,
+                slice(max(lag - start, 0), frames + lag - start),
+            )
+
+            def gather(*parts: np.ndarray, kept: slice = kept) -> np.ndarray:
+                rows = np.concatenate([part[:, :, kept] for part in parts])[: len(runs)]
+                return rows.reshape(len(observations), members, *rows.shape[2:])
+
+            x, diagnostics = jax.tree.map(gather, *outputs)
+            _check_finite(x, max(start - lag, 0) + (resumed_at or 0))
+            yield Result(x, diagnostics, compile_seconds, seconds, held)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Result:
+        """All of `chunks` at once."""
+        return join(list(self.chunks(*arguments, **options)))
+
+
+def _memory(program: Any) -> int:
+    memory = program.memory_analysis()
+    return memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes

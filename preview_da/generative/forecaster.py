@@ -1,7 +1,7 @@
 """The generative forecaster: a mean forecast once a frame, plus a residual that DDIM samples."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import flax.struct
@@ -18,7 +18,7 @@ from preview_da.systems.base import System, identity
 from preview_da.transitions import Transition
 
 CALIBRATED_STEPS = (1, 2, 3, 5, 10, 30)
-CORES = ("spectral", "solver", "persistence", "none")
+CORES = ("spectral", "solver", "persistence", "auto", "none")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Architecture:
     spectral      quadratic dynamics learned from data, on a grid `refinement` times as fine
     solver        `System.solver`, which knows the equations
     persistence   the current state
+    auto          spectral on a periodic grid without land, and otherwise persistence
     none          no mean forecast at all: DDIM samples the whole state
     """
 
@@ -132,9 +133,11 @@ class Forecaster:
 
         def forecast(x: Array) -> Array:
             self.system.domain.check(x)
+            x = self.system.masked(x, self.scales.centre)
             guess = first_guess(x)
             inputs = self.corrector_inputs(x, guess)
-            return guess + self.scales.guess * self.corrector.apply(self.params["mean"], inputs)
+            change = self.scales.guess * self.corrector.apply(self.params["mean"], inputs)
+            return self.system.masked(guess + change, self.scales.centre)
 
         return forecast
 
@@ -144,6 +147,7 @@ class Forecaster:
         return lambda key, x: mean(x)
 
     def context(self, x: Array, mean: Array) -> Context:
+        x = self.system.masked(x, self.scales.centre)
         if self.architecture.core == "none":
             channels = [self.describe(x), self.system.static_channels]
             return Context(x, mean, jnp.concatenate(channels, -1))
@@ -168,7 +172,7 @@ class Forecaster:
             init=lambda key, context: jax.random.normal(key, context.mean.shape),
             levels=ddim.levels(steps),
             step=step,
-            finish=lambda z, context: context.mean + scale * z,
+            finish=lambda z, context: context.mean + self.system.masked(scale * z),
         )
 
 
@@ -176,6 +180,9 @@ def init_forecaster(key: Array, system: System, architecture: Architecture) -> F
     """An untrained forecaster with unit scales."""
     if architecture.core not in CORES:
         raise InputError(f"unknown forecaster core {architecture.core!r}: choose from {CORES}")
+    if architecture.core == "auto":
+        uniform = all(system.domain.periodic) and system.valid is None
+        architecture = replace(architecture, core="spectral" if uniform else "persistence")
     if architecture.core == "solver" and system.solver is None:
         raise InputError("the core 'solver' needs a system with a solver")
     if architecture.core == "spectral" and not all(system.domain.periodic):

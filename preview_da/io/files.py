@@ -12,7 +12,7 @@ from typing import Any
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".partial.{os.getpid()}.{path.name}")
     try:
         yield partial
         with partial.open("rb+") as file:

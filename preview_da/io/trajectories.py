@@ -7,8 +7,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from preview_da.errors import DivergenceError
-from preview_da.io.states import open_states, stack_fields, to_dataset, write_dataset
+from preview_da.errors import DivergenceError, InputError
+from preview_da.io.files import atomic
+from preview_da.io.states import open_states, stack_fields
+from preview_da.io.writing import to_dataset
 from preview_da.parallel import map_over_hardware
 from preview_da.systems.base import System, trajectory
 
@@ -32,15 +34,18 @@ def simulate(
     missing = [index for index, path in enumerate(paths) if not path.exists()]
     if not missing:
         return paths
+    if system.simulator is None:
+        raise InputError("this system has no simulator")
     key = jax.random.fold_in(jax.random.key(seed), SPLITS.index(split))
-    run = jax.jit(partial(trajectory, system=system, frames=frames))
+    run = jax.jit(partial(trajectory, simulator=system.simulator, frames=frames))
     results = map_over_hardware(lambda i: np.asarray(run(jax.random.fold_in(key, i))), missing)
     for states, index in zip(progress(results, len(missing)), missing, strict=True):
         if not np.isfinite(states).all():
             raise DivergenceError(f"the simulator blew up on {split} trajectory {index}")
-        write_dataset(paths[index], to_dataset(states, system.domain, ()))
+        with atomic(paths[index]) as file:
+            to_dataset(states, system.domain).to_netcdf(file, engine="h5netcdf")
     return paths
 
 
 def load_trajectories(paths: list[Path], system: System) -> list[np.ndarray]:
-    return [stack_fields(open_states(path, system.domain), system.domain)[0] for path in paths]
+    return [stack_fields(open_states(path, system.domain), system.domain) for path in paths]

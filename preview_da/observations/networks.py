@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from preview_da.observations.operators import apply_along_axes, interpolation
-from preview_da.observations.streams import Observations, Task, on_grid
-from preview_da.systems.base import Domain
+from preview_da.observations.streams import Observations, on_grid
+from preview_da.observations.tasks import Task
+from preview_da.systems.base import Domain, System
 
 Observer = Callable[[Sequence[int], np.ndarray, int], Observations]
 """`(seed, truth, start) -> observations` of `truth`, whose first row is frame `start + 1`.
@@ -33,7 +34,9 @@ def _geometry(rng: np.random.Generator, domain: Domain) -> tuple[list[np.ndarray
     kind = rng.choice(["stride", "blocks", "points", "stations"], p=[0.25, 0.2, 0.4, 0.15])
     line = len(domain.shape) == 1  # A line needs a larger share than a plane does.
     if kind == "points":
-        return [np.eye(size) for size in domain.shape], _log_uniform(rng, 0.02, 0.3) ** (1 - line / 2)
+        return [np.eye(size) for size in domain.shape], _log_uniform(rng, 0.02, 0.3) ** (
+            1 - line / 2
+        )
     if kind == "stations":
         axes = zip(domain.shape, domain.periodic, strict=True)
         matrices = [interpolation(n, rng.uniform(0, n - 1, n), wraps) for n, wraps in axes]
@@ -46,11 +49,12 @@ def _geometry(rng: np.random.Generator, domain: Domain) -> tuple[list[np.ndarray
     return [np.eye(size)[rng.integers(min(stride, size)) :: stride] for size in domain.shape], share
 
 
-def random_network(domain: Domain, deviation: np.ndarray) -> Observer:
+def random_network(system: System, deviation: np.ndarray) -> Observer:
     """Draws a geometry, gaps, holes, fields and noise levels afresh for each episode.
 
     `deviation` is each field's, and sets the scale of the noise.
     """
+    domain, valid = system.domain, True if system.valid is None else system.valid
     regulars = [Task.named(name) for name in TASKS]
     regulars = [task for task in regulars if not any(n % task.spacing for n in domain.shape)]
 
@@ -64,7 +68,10 @@ def random_network(domain: Domain, deviation: np.ndarray) -> Observer:
             matrices, share, gaps = task.matrices(domain.shape), 1.0, np.full(1024, task.every)
             noise, uneven = noise * (rng.random() < 0.3), False
         else:
-            (matrices, share), longest = _geometry(rng, domain), rng.choice([1, 2, 4, 6, 6, MAX_GAP])
+            (matrices, share), longest = (
+                _geometry(rng, domain),
+                rng.choice([1, 2, 4, 6, 6, MAX_GAP]),
+            )
             gaps = rng.integers(1, longest + 1, 1024)
             gaps = gaps if rng.random() < 0.6 else np.full_like(gaps, gaps[0])
             fields[rng.integers(len(fields))] = len(fields) == 1 or rng.random() < 0.88
@@ -72,7 +79,8 @@ def random_network(domain: Domain, deviation: np.ndarray) -> Observer:
 
         matrices = [np.pad(m, [(0, m.shape[1] - len(m)), (0, 0)]) for m in matrices]
         hole = np.roll(hole, rng.integers(domain.shape), range(hole.ndim))
-        visible = (apply_along_axes(matrices, ~hole[None, ..., None])[0] > 0.99) & fields
+        clear = apply_along_axes(matrices, (~hole[..., None] & fields & valid)[None])[0]
+        visible = abs(clear - 1) < 1e-3
         fixed = rng.random(visible.shape) < share
         std = noise * deviation * (rng.lognormal(0, 0.6, visible.shape) if uneven else 1)
         values = np.full(truth.shape, np.nan, "float32")

@@ -35,10 +35,10 @@ def apply_along_axes(matrices: list[np.ndarray], states: np.ndarray) -> np.ndarr
     return states
 
 
-def interpolation(size: int, positions: np.ndarray, periodic: bool) -> np.ndarray:
-    """The matrix that reads an axis at `positions` in cells, by a polynomial through six cells."""
-    count = min(6, size)
-    first = np.floor(positions).astype(int) - (count - 1) // 2
+def interpolation(size: int, positions: np.ndarray, periodic: bool, count: int = 6) -> np.ndarray:
+    """The matrix that reads an axis at `positions` in cells, by a polynomial on `count` cells."""
+    count = min(count, size)
+    first = np.floor(positions + 1 - count / 2).astype(int)
     first = first if periodic else first.clip(0, size - count)
     matrix = np.zeros((len(positions), size))
     for node in range(count):

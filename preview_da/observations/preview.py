@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from preview_da.observations.operators import adjoint
-from preview_da.observations.streams import Observations
+from preview_da.observations.streams import Observations, Stream
 from preview_da.systems.base import System
 
 
@@ -31,7 +31,7 @@ def nearest(window: Observations, count: int = 1) -> Preview:
     return Preview(window[leads], leads, window.arrived[leads])
 
 
-def furthest_lead(observations: Observations, reach: int, count: int = 1) -> int:
+def furthest_lead(observations: Observations | Stream, reach: int, count: int = 1) -> int:
     """The largest lead that `nearest` ever selects from windows of `reach + 1` frames."""
     arrivals = np.flatnonzero(observations.arrived)
     previous = np.concatenate([np.full(count, -1), arrivals])[: len(arrivals)]
@@ -40,7 +40,7 @@ def furthest_lead(observations: Observations, reach: int, count: int = 1) -> int
 
 def lifting(arrival: Observations, weights: Array, x: Array) -> Callable[[Array], Array]:
     """Spreads weighted values over the grid by the operator's adjoint, keeping their magnitude."""
-    pull_back = adjoint(arrival.operator, x)
+    pull_back = adjoint(arrival.measure, x)
     peak = jnp.abs(pull_back(arrival.mask.astype(x.dtype))).max()
     peak = jax.lax.stop_gradient(jnp.maximum(peak, 1e-12))
     return lambda values: pull_back(weights * values) / peak

@@ -12,7 +12,9 @@ from preview_da.observations.streams import Observations
 ABSURD = 20.0  # Deviations of a field. No forecast is this far off.
 
 
-def value_scale(operator: Operator, centre: Array, deviation: Array, shape: tuple[int, ...]) -> Array:
+def value_scale(
+    operator: Operator, centre: Array, deviation: Array, shape: tuple[int, ...]
+) -> Array:
     """How far each observed value moves when every field moves by its deviation."""
     x = jnp.broadcast_to(centre, shape)
     return jnp.maximum(jnp.abs(operator(x + deviation) - operator(x)), 1e-3 * deviation.min())

@@ -1,7 +1,8 @@
 """Observations through time, their cost, and the window that a step may see."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import flax.struct
@@ -11,8 +12,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from preview_da.errors import InputError
-from preview_da.observations.operators import apply_along_axes, averaging, selection, separable
+from preview_da.observations.operators import separable
 
 
 @flax.struct.dataclass
@@ -20,15 +20,19 @@ class Observations:
     """Row `i` of `values`, `mask` and `noise_std` belongs to frame `i + 1`, after the known one.
 
     Each row has the shape of `operator(x)`. A frame with no arrival has an all-false mask, and
-    masked values are ignored. `positions[*row shape, axis]` is in cells, for localisation.
-    Wrap a function of your own in `jax.tree_util.Partial` to use it as the operator.
+    masked values are ignored. Wrap a function of your own in `jax.tree_util.Partial` to use it as
+    the operator. Only localisation needs `positions[*row shape, axis]`, in cells.
+
+    If the geometry changes with time, the arrays in `places` have a time axis too. The operator is
+    then called as `operator(x, places)`, and `places["positions"]` takes over from `positions`.
     """
 
     values: Any
     mask: Any
     noise_std: Any
-    positions: Any
     operator: Partial
+    positions: Any = None
+    places: dict[str, Any] | None = None
 
     @property
     def frames(self) -> int:
@@ -37,11 +41,12 @@ class Observations:
     @property
     def arrived(self) -> Array:
         """Whether anything was seen, for each frame."""
-        return self.mask.reshape(self.frames, -1).any(1)
+        return self.mask.any(tuple(range(1, self.mask.ndim)))
 
     def map(self, f: Callable[[Any], Any]) -> "Observations":
         """Applies `f` to the arrays that have a time axis."""
-        return replace(self, values=f(self.values), mask=f(self.mask), noise_std=f(self.noise_std))
+        timed = {name: getattr(self, name) for name in ("values", "mask", "noise_std", "places")}
+        return replace(self, **jax.tree.map(f, timed))
 
     def __getitem__(self, index: Any) -> "Observations":
         return self.map(lambda rows: rows[index])
@@ -55,15 +60,18 @@ class Observations:
 
         return self.map(pad)
 
+    def measure(self, x: Array) -> Array:
+        """H(x) for a single frame."""
+        return self.operator(x) if self.places is None else self.operator(x, self.places)
+
     def innovation(self, x: Array) -> Array:
         """y − H(x) for a single frame, and zero where nothing was seen."""
-        return jnp.where(self.mask, jnp.where(self.mask, self.values, 0) - self.operator(x), 0)
+        return jnp.where(self.mask, jnp.where(self.mask, self.values, 0) - self.measure(x), 0)
 
     def innovations(self, states: Array) -> Array:
         """`innovation` of each frame's own state."""
-        rows = self.values, self.mask
-        return jax.vmap(lambda x, y, m: replace(self, values=y, mask=m).innovation(x))(
-            states, *rows
+        return jax.vmap(lambda i, x: self.map(jnp.asarray)[i].innovation(x))(
+            jnp.arange(self.frames), states
         )
 
     def costs(self, states: Array) -> Array:
@@ -78,6 +86,26 @@ class Observations:
     def precision(self, floor: float | Array) -> Array:
         """1 / (σ² + floor²), and zero where nothing was seen."""
         return self.mask / (jnp.where(self.mask, self.noise_std, 1) ** 2 + floor**2)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Observations of `frames` frames that are too many to hold: `read(start, stop)` makes some."""
+
+    frames: int
+    read: Callable[[int, int], Observations]
+
+    def __getitem__(self, rows: slice) -> Observations:
+        start, stop, _ = rows.indices(self.frames)
+        return self.read(start, max(start, stop))
+
+    @cached_property
+    def arrived(self) -> np.ndarray:
+        return np.concatenate([piece.arrived for piece in pieces(self)])
+
+
+def pieces(stream: Observations | Stream) -> Iterator[Observations]:
+    return (stream[start : start + 128] for start in range(0, stream.frames, 128))
 
 
 def windows(observations: Observations, lookahead: int) -> Callable[[Array], Observations]:
@@ -99,49 +127,20 @@ def on_grid(matrices: list[np.ndarray], values: np.ndarray, noise_std: Any = 0.0
     )
 
 
-@dataclass(frozen=True)
-class Task:
-    """A regular observing pattern: every `every` frames, one value for each `spacing` cells."""
+def _picked(operator: Partial, index: Array, x: Array) -> Array:
+    return operator(x).ravel()[index]
 
-    block_means: bool
-    spacing: int
-    every: int
 
-    @classmethod
-    def named(cls, name: str) -> "Task":
-        """`downsample_xN`: block means at each frame. `masked_sN`: points at each fourth frame."""
-        for prefix, block_means, every in (("downsample_x", True, 1), ("masked_s", False, 4)):
-            spacing = name.removeprefix(prefix)
-            if name.startswith(prefix) and spacing.isdecimal() and int(spacing):
-                return cls(block_means, int(spacing), every)
-        raise InputError(f"unknown task {name!r}: choose downsample_xN or masked_sN")
+def compact(streams: Sequence[Observations | Stream]) -> Sequence[Observations | Stream]:
+    """Without the values that are never seen, which ensemble methods would pay for."""
+    if streams[0][:1].places is not None:
+        return streams
+    seen = reduce(np.logical_or, (p.mask.any(0) for stream in streams for p in pieces(stream)))
+    index = np.flatnonzero(seen)
 
-    def matrices(self, grid: tuple[int, ...]) -> list[np.ndarray]:
-        if self.block_means:
-            return [averaging(size, self.spacing) for size in grid]
-        return [selection(size, np.arange(0, size, self.spacing)) for size in grid]
+    def read(stream: Observations | Stream, start: int, stop: int) -> Observations:
+        rows = stream[start:stop].map(lambda x: x.reshape(len(x), seen.size)[:, index])
+        positions = rows.positions.reshape(seen.size, -1)[index]
+        return replace(rows, operator=Partial(_picked, rows.operator, index), positions=positions)
 
-    def observe(
-        self,
-        truth: np.ndarray,
-        noise_std: float = 0.0,
-        rng: np.random.Generator | None = None,
-        rows: tuple[int, ...] | None = None,
-        start: int = 0,
-    ) -> Observations:
-        """Observes `truth[frame, *grid, field]`, whose first row is frame `start + 1`.
-
-        `rows` pads each axis with masked values, so that different tasks have one shape.
-        """
-        matrices = self.matrices(truth.shape[1:-1])
-        values = apply_along_axes(matrices, np.asarray(truth))
-        if noise_std:
-            if rng is None:
-                raise InputError("noisy observations need a random generator")
-            values = values + rng.normal(0, noise_std, values.shape)
-        values[(start + 1 + np.arange(len(truth))) % self.every > 0] = np.nan
-        if rows:
-            extra = [(0, size - len(matrix)) for size, matrix in zip(rows, matrices, strict=True)]
-            matrices = [np.pad(m, [pad, (0, 0)]) for m, pad in zip(matrices, extra, strict=True)]
-            values = np.pad(values, [(0, 0), *extra, (0, 0)], constant_values=np.nan)
-        return on_grid(matrices, values, noise_std)
+    return [Stream(stream.frames, partial(read, stream)) for stream in streams]

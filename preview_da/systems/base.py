@@ -15,7 +15,9 @@ from preview_da.transitions import Transition, rollout
 class Domain:
     """The layout of a state `x[*shape, len(fields)]` on a regular grid.
 
-    Cell `i` of an axis lies at `origin + i * spacing`, and frames are `interval` apart.
+    Cell `i` of an axis lies at `origin + i * spacing`, and frames are `interval` apart, in seconds
+    if times are `dates`. A staggered field lies `displacement[field][axis]` cells further on.
+    Files may call the axes by `axes` as well as x and y, and must not contradict `units`.
     """
 
     fields: tuple[str, ...]
@@ -24,10 +26,14 @@ class Domain:
     spacing: tuple[float, ...]
     periodic: tuple[bool, ...]
     interval: float
+    displacement: tuple[tuple[float, ...], ...] | None = None
+    dates: bool = False
+    axes: tuple[str, ...] | None = None
+    units: tuple[str, ...] | None = None
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return ("x", "y")[: len(self.shape)]
+        return self.axes or ("x", "y")[: len(self.shape)]
 
     @property
     def state_shape(self) -> tuple[int, ...]:
@@ -55,30 +61,40 @@ def identity(x: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class System:
-    """A simulator, and the states that it yields.
+class Simulator:
+    """`initial(key)` and `transition` work on the simulator's own state, and `coarsen` maps that
+    to a state on the domain. The first `spin_up` frames are dropped.
+    """
 
-    `initial` and `transition` work on the simulator's own state, and `coarsen` maps that to a
-    state on `domain`. `features(x)` gives the networks derived channels such as vorticity, and
-    must be linear, since losses apply it to errors. `static[*shape, channel]` holds fields that
-    never change. Rolling a trajectory by a multiple of `shifts[axis]` cells gives another
-    trajectory (0: no such symmetry). `solver` is a cheap differentiable step on `domain`.
-    `velocity(x)[*shape, axis]` is the flow that carries the fields, in cells a frame.
-    Scores call the fields and their features by `names`, and include the relative error of each
-    of `quantities`, which map `x[..., *shape, field]` to one number a frame.
+    initial: Callable[[Array], Array]
+    transition: Transition
+    spin_up: int = 0
+    coarsen: Callable[[Array], Array] = identity
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """A domain, and whatever else is known. A system that is only a data set has no simulator.
+
+    features    linear channels that networks see and losses weigh, such as vorticity
+    static      `[*shape, channel]`: fields of order one that never change
+    valid       `[*shape, field]`: false where a field does not exist, as on land
+    shifts      rolling by multiples of `shifts[axis]` cells is a symmetry (0: there is none)
+    solver      a cheap differentiable step on the domain, for the hybrid forecaster
+    velocity    `x -> [*shape, axis]`: the flow that carries the fields, in cells a frame
+    views       linear maps whose RMSD is scored. Default: each field
+    quantities  maps from `x[frame, ...]` to a number a frame, whose relative error is scored
     """
 
     domain: Domain
-    initial: Callable[[Array], Array]
-    transition: Transition
-    spin_up: int
-    coarsen: Callable[[Array], Array] = identity
+    simulator: Simulator | None = None
     features: Callable[[Array], Array] = no_features
     static: np.ndarray | None = None
+    valid: np.ndarray | None = None
     shifts: tuple[int, ...] | None = None
     solver: Callable[[Array], Array] | None = None
     velocity: Callable[[Array], Array] | None = None
-    names: tuple[str, str] = ("state", "features")
+    views: dict[str, Callable[[Array], Array]] = field(default_factory=dict)
     quantities: dict[str, Callable[[Array], Array]] = field(default_factory=dict)
 
     @property
@@ -88,9 +104,12 @@ class System:
     def with_features(self, x: Array) -> Array:
         return jnp.concatenate([x, self.features(x)], -1)
 
+    def masked(self, x: Array, fill: Array | float = 0.0) -> Array:
+        """`x`, with `fill` where a field does not exist."""
+        return x if self.valid is None else jnp.where(self.valid, x, fill)
 
-def trajectory(key: Array, system: System, frames: int) -> Array:
-    """`frames` consecutive states from the system's attractor."""
-    x = system.initial(key)
-    states = rollout(key, system.transition, x, system.spin_up + frames, keep=system.coarsen)
-    return states[system.spin_up :]
+
+def trajectory(key: Array, simulator: Simulator, frames: int) -> Array:
+    """`frames` consecutive states from the attractor."""
+    x, skipped = simulator.initial(key), simulator.spin_up
+    return rollout(key, simulator.transition, x, skipped + frames, keep=simulator.coarsen)[skipped:]

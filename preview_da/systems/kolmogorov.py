@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from preview_da.systems.base import Domain, System
+from preview_da.systems.base import Domain, Simulator, System, identity
 from preview_da.systems.kolmogorov_coarse import pseudo_spectral
 from preview_da.systems.van_leer import convection
 from preview_da.transitions import Transition, block_mean
@@ -42,7 +42,9 @@ def finite_volume(size: int = 256, viscosity: float = 1e-3, forcing: float = 1.0
 
         def convect(v: Any) -> tuple[Any, ...]:
             terms = convection((v[0].data, v[1].data), grid.step[0], INTERVAL / substeps)
-            return tuple(cfd.grids.GridArray(a, u.offset, grid) for a, u in zip(terms, v, strict=True))
+            return tuple(
+                cfd.grids.GridArray(a, u.offset, grid) for a, u in zip(terms, v, strict=True)
+            )
 
         step = cfd.equations.semi_implicit_navier_stokes(
             density=1.0,
@@ -89,16 +91,25 @@ def kolmogorov(
 ) -> System:
     """The flow simulated on a grid `refinement` times finer, and kept as `size`² block means."""
     spacing = 2 * np.pi / size
+    stagger = 1 / (2 * refinement)
     domain = Domain(
-        ("u", "v"), (size, size), (spacing / 2,) * 2, (spacing,) * 2, (True, True), INTERVAL
+        fields=("u", "v"),
+        shape=(size, size),
+        origin=(spacing / 2, spacing / 2),
+        spacing=(spacing, spacing),
+        periodic=(True, True),
+        interval=INTERVAL,
+        displacement=((stagger, 0), (0, stagger)),
     )
     phase = WAVENUMBER * np.broadcast_to(domain.coords["y"], domain.shape)
     return System(
         domain,
-        initial=partial(random_velocity, size=size * refinement),
-        transition=finite_volume(size * refinement, viscosity, forcing),
-        spin_up=spin_up,
-        coarsen=partial(block_mean, factor=refinement),
+        Simulator(
+            initial=partial(random_velocity, size=size * refinement),
+            transition=finite_volume(size * refinement, viscosity, forcing),
+            spin_up=spin_up,
+            coarsen=partial(block_mean, factor=refinement),
+        ),
         features=vorticity,
         static=np.stack([np.sin(phase), np.cos(phase)], -1).astype("float32"),
         shifts=(1, size // WAVENUMBER),
@@ -106,6 +117,6 @@ def kolmogorov(
             size, refinement, viscosity, DRAG, lambda y: forcing * np.sin(WAVENUMBER * y), INTERVAL
         ),
         velocity=lambda x: x * (INTERVAL / spacing),
-        names=("velocity", "vorticity"),
+        views={"velocity": identity, "vorticity": vorticity},
         quantities={"dissipation": partial(dissipation, viscosity=viscosity)},
     )

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from preview_da.integrators import etdrk4
-from preview_da.systems.base import Domain, System
+from preview_da.systems.base import Domain, Simulator, System
 
 MAX_STEP = 0.5
 
@@ -31,4 +31,4 @@ def kuramoto_sivashinsky(
         return x - x.mean()
 
     domain = Domain(("u",), (size,), (0.0,), (length / size,), (True,), interval)
-    return System(domain, initial, transition, spin_up, shifts=(1,))
+    return System(domain, Simulator(initial, transition, spin_up), shifts=(1,))

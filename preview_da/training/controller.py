@@ -72,11 +72,15 @@ def window_loss(
     on_track = log_error(forecaster, analysis, example.truth[0]) < np.log(LOST)
     x0 = jnp.where(on_track & ~example.fresh, analysis, example.start)
     frames, steered = len(example.truth) - 1, method(params, forecaster, example.lookahead)
-    _, info = advance(key, steered, ControlState(x0, example.position), example.observations, frames)
+    _, info = advance(
+        key, steered, ControlState(x0, example.position), example.observations, frames
+    )
     scale = forecaster.scales.residual
     loss = gibbs_surrogate(info, example.observations[:frames], objective, scale)
     errors = jax.vmap(partial(log_error, forecaster))(info.x, example.truth[1:])
-    return loss / jnp.mean(forecaster.scales.state**2) + objective.full_state * errors.mean(), info.x[-1]
+    return loss / jnp.mean(
+        forecaster.scales.state**2
+    ) + objective.full_state * errors.mean(), info.x[-1]
 
 
 def train_controller(
@@ -93,10 +97,12 @@ def train_controller(
 ) -> Controller:
     """A controller for `forecaster.sampler(steps, eta)`. Only its own weights get gradients."""
     key, system = jax.random.key(curriculum.seed), forecaster.system
-    networks = observers(curriculum, system.domain, np.asarray(forecaster.scales.state))
+    networks = observers(curriculum, system, np.asarray(forecaster.scales.state))
 
     def method(params: Any, forecaster: Forecaster, lookahead: Array | None = None) -> Assimilator:
-        policy = Controller(params, design).policy(forecaster, lookahead if design.adaptive else None)
+        policy = Controller(params, design).policy(
+            forecaster, lookahead if design.adaptive else None
+        )
         return preview_control(forecaster.sampler(steps, eta), policy)
 
     @jax.jit

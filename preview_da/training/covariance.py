@@ -1,5 +1,6 @@
 """The error covariances that OI and 4D-Var assume, estimated from trajectories."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from preview_da.assimilation.base import assimilate
-from preview_da.assimilation.covariance import Covariance, estimate
+from preview_da.assimilation.covariance import Climate, Covariance, estimate
 from preview_da.assimilation.oi import optimal_interpolation
 from preview_da.generative.forecaster import Forecaster
-from preview_da.observations.streams import Observations, Task
+from preview_da.observations.streams import Observations
 from preview_da.training.windows import Trajectories, windows
 
 RUNS, FRAMES, ROUNDS = 12, 40, 3
@@ -24,7 +25,16 @@ class Covariances(NamedTuple):
     model_error: Covariance
 
 
-def estimate_covariances(forecaster: Forecaster, task: Task, data: Trajectories) -> Covariances:
+def estimate_climate(data: Trajectories) -> Climate:
+    states = windows(0, data, 1, 512)(0)[:, 0]
+    values = states.reshape(-1, states.shape[-1])
+    centre, deviation = jnp.array([values.mean(0, "float64"), values.std(0, "float64")], "float32")
+    return Climate(centre, deviation, estimate(states - centre))
+
+
+def estimate_covariances(
+    forecaster: Forecaster, observe: Callable[[np.ndarray], Observations], data: Trajectories
+) -> Covariances:
     """B is a fixed point: the covariance of OI's own forecast errors when it cycles with B."""
     truth = windows(0, data, min(FRAMES + 1, *map(len, data)), RUNS)(0)
 
@@ -34,7 +44,7 @@ def estimate_covariances(forecaster: Forecaster, task: Task, data: Trajectories)
 
     @jax.jit
     def forecasts(forecaster: Forecaster, b: Covariance, x0: Array, seen: Observations) -> Array:
-        floor = jnp.mean(forecaster.scales.residual) / 10
+        floor = jnp.min(forecaster.scales.residual) / 10
         method = optimal_interpolation(forecaster.deterministic(), b, floor)
         return assimilate(jax.random.key(0), method, x0, seen).diagnostics["background"]
 
@@ -44,7 +54,7 @@ def estimate_covariances(forecaster: Forecaster, task: Task, data: Trajectories)
     for _ in range(ROUNDS):
         errors = []
         for states in truth:
-            seen = task.observe(states[1:])
+            seen = observe(states[1:])
             error = np.asarray(forecasts(forecaster, background, states[0], seen)) - states[1:]
             errors.append(error[seen.arrived])
         background = estimate(np.concatenate(errors))

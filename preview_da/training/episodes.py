@@ -9,9 +9,10 @@ import numpy as np
 
 from preview_da.errors import InputError
 from preview_da.observations.networks import MAX_GAP, Observer, random_network, regular
-from preview_da.observations.streams import Observations, Task
+from preview_da.observations.streams import Observations
+from preview_da.observations.tasks import Task
 from preview_da.spectra import wavevectors
-from preview_da.systems.base import Domain
+from preview_da.systems.base import System
 from preview_da.training.windows import Trajectories, random_window
 
 SLOTS = 12  # Episodes that take turns, so that successive batches are unrelated.
@@ -46,14 +47,15 @@ def is_regular(task: str | Observer) -> bool:
     return isinstance(task, str) and task != "random"
 
 
-def observers(curriculum: Curriculum, domain: Domain, deviation: np.ndarray) -> list[Observer]:
+def observers(curriculum: Curriculum, system: System, deviation: np.ndarray) -> list[Observer]:
+    domain = system.domain
     named = {task: Task.named(str(task)) for task in curriculum.tasks if is_regular(task)}
     if any(curriculum.window % task.every for task in named.values()):
         raise InputError(f"a window of {curriculum.window} frames must end on every task's arrival")
     sizes = [[len(matrix) for matrix in task.matrices(domain.shape)] for task in named.values()]
     rows = tuple(np.max(sizes + [list(domain.shape)] * ("random" in curriculum.tasks) or [[0]], 0))
     known = {name: regular(task, rows) for name, task in named.items()}
-    known["random"] = random_network(domain, deviation)
+    known["random"] = random_network(system, deviation)
     return [known[task] if isinstance(task, str) else task for task in curriculum.tasks]
 
 

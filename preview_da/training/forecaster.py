@@ -140,7 +140,7 @@ def train_forecaster(
 
         def validate(params: Any) -> dict[str, float]:
             error = _one_step_error(scored, _with(model, params), held_out)
-            return {"validation_error": float(_rms(error[:, None])[0])}
+            return {"validation_error": float(_rms((error / model.scales.state)[:, None])[0])}
 
         params = fit(
             jax.random.fold_in(key, index),
@@ -157,9 +157,9 @@ def train_forecaster(
     centre = jnp.array(pairs.reshape(-1, pairs.shape[-1]).mean(0, "float64"), "float32")
     fine = jax.jit(jax.vmap(partial(detail, periodic=system.domain.periodic)))(pairs[:, 0])
     model = rescale(centre=centre, state=_rms(pairs - centre), detail=_rms(fine))
-    if architecture.core == "spectral":
+    if model.architecture.core == "spectral":
         model = train("core", core_loss, {"core"})
-    if architecture.core != "none":
+    if model.architecture.core != "none":
         model = rescale(guess=_one_step_error(Forecaster.first_guess, model, pairs))
         model = train("mean", rollout_loss, {"core", "mean"})
         noisy = partial(rollout_loss, noise=recipe.noise)

@@ -1,13 +1,14 @@
 """Random windows of trajectories, as a function of the step number."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from preview_da.errors import InputError
 
-Trajectories = Sequence[np.ndarray] | np.ndarray
-"""Each item is `[time, *grid, field]`."""
+Trajectories = Sequence[Any] | np.ndarray
+"""Each item has a length, and a slice of it is an array `[time, *grid, field]`."""
 
 
 def random_window(
@@ -22,7 +23,8 @@ def random_window(
     if len(trajectory) < span:
         raise InputError(f"training needs trajectories of {span} frames, not {len(trajectory)}")
     start = rng.integers(len(trajectory) - span + 1)
-    window = np.asarray(trajectory[start : start + span][part])
+    frames = range(start, start + span)[part]
+    window = np.asarray(trajectory[frames.start : frames.stop])
     for axis, shift in enumerate(shifts or (), 1):
         window = np.roll(window, shift * rng.integers(window.shape[axis]), axis)
     return window

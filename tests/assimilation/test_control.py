@@ -10,7 +10,7 @@ from preview_da.assimilation.base import assimilate
 from preview_da.assimilation.control import Policy, preview_control
 from preview_da.errors import DivergenceError
 from preview_da.generative.sampler import as_transition
-from preview_da.observations.streams import Task
+from preview_da.observations.tasks import Task
 from preview_da.transitions import rollout
 
 KEY = jax.random.key(0)

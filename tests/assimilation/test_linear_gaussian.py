@@ -57,7 +57,9 @@ def fixed_lag(lag):
     return np.stack([np.array(exact(frame + 1 + lag))[:, frame] for frame in range(FRAMES)], 1)
 
 
-@pytest.mark.parametrize(("update", "lag", "patch"), [(letkf, 0, None), (letkf, 2, 3), (enkf, 2, 2)])
+@pytest.mark.parametrize(
+    ("update", "lag", "patch"), [(letkf, 0, None), (letkf, 2, 3), (enkf, 2, 2)]
+)
 def test_ensembles_match_the_kalman_filter_and_smoother(update, lag, patch):
     method = update(stochastic, Ensemble(64, (True,), patch=patch, lag=lag))
     run = jax.jit(lambda key: assimilate(key, method, X0, SEEN).x)

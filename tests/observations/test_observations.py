@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preview_da.observations.preview import furthest_lead, interpolate, lifting, look_ahead, nearest
-from preview_da.observations.streams import Task, on_grid, windows
+from preview_da.observations.streams import on_grid, windows
+from preview_da.observations.tasks import Task
 from preview_da.systems.lorenz96 import lorenz96
 from preview_da.transitions import block_mean
 

@@ -34,7 +34,9 @@ def loss(params, target, key, x, carry):
 
 def regress(monitor, poison_at=None):
     def batches(step):
-        return np.random.default_rng(step).normal(size=(4, 2)) + (np.nan if step == poison_at else 0)
+        return np.random.default_rng(step).normal(size=(4, 2)) + (
+            np.nan if step == poison_at else 0
+        )
 
     params, carry = {"matrix": jnp.zeros((2, 2)), "empty": jnp.zeros(0)}, jnp.zeros((3, 4, 2))
     return fit(jax.random.key(0), loss, params, batches, SCHEDULE, TARGET, carry, monitor=monitor)

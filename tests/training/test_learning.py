@@ -11,7 +11,7 @@ from preview_da.assimilation.controller import Design
 from preview_da.generative.forecaster import Architecture
 from preview_da.generative.sampler import as_transition
 from preview_da.io.weights import digest
-from preview_da.observations.streams import Task
+from preview_da.observations.tasks import Task
 from preview_da.systems.base import trajectory
 from preview_da.systems.kuramoto_sivashinsky import kuramoto_sivashinsky
 from preview_da.training.controller import Objective, train_controller

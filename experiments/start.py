@@ -1,0 +1,101 @@
+"""Where an assimilation begins: at a given state, cold, or where a restart file left off."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+import xarray as xr
+
+from preview_da.assimilation.operational import cold_start
+from preview_da.errors import InputError
+from preview_da.io.observations import Reports
+from preview_da.io.restart import Restart
+from preview_da.io.states import from_numbers, read_first_frame
+from preview_da.observations.quality import ABSURD
+
+from . import models
+from .job import Job
+
+log = logging.getLogger("preview_da")
+
+
+@dataclass(frozen=True)
+class Start:
+    """`x[sample, member]` at `frame`, where frame 0 is at time `origin`, and the reports after it."""
+
+    x: np.ndarray
+    origin: float
+    reports: Reports
+    frame: int = 0
+    sources: tuple[xr.Dataset, ...] = ()
+    too_late: int = 0
+
+
+def read_start(job: Job, path: Path) -> tuple[np.ndarray, float, xr.Dataset]:
+    """`read_first_frame`, checked against the scale of the training data, with land filled."""
+    first, origin, source = read_first_frame(path, job.system)
+    centre, deviation = models.climate(job)[:2]
+    first = np.asarray(job.system.masked(first, centre))
+    spread = np.sqrt(np.mean(((first - centre) / deviation) ** 2, tuple(range(first.ndim - 1))))
+    if spread.max() > ABSURD / 4:
+        raise InputError(
+            f"{path}: {job.system.domain.fields[spread.argmax()]} lies {spread.max():.3g} "
+            "deviations from the training data's mean: check its unit"
+        )
+    return first, origin, source
+
+
+def _after(job: Job, reports: Reports, origin: float, frame: int) -> Reports:
+    later = reports.frames(origin, job.system.domain) > frame
+    if not later.any():
+        time = from_numbers(
+            origin + job.system.domain.interval * np.array([frame]), job.system.domain.dates
+        )
+        raise InputError(f"{reports.path} has no arrival after the first state's time, {time[0]}")
+    return reports.where(later)
+
+
+def _members(job: Job, x: np.ndarray) -> np.ndarray:
+    return np.repeat(x[:, None], job.config.members, 1)
+
+
+def warm(job: Job, reports: Reports, path: Path) -> Start:
+    first, origin, source = read_start(job, path)
+    if reports.frames(origin, job.system.domain).min() < 0:
+        raise InputError(f"{reports.path} has arrivals before the time of {path}")
+    if len(first) not in (1, reports.samples):
+        raise InputError(
+            f"{path} has {len(first)} samples, but {reports.path} has {reports.samples}"
+        )
+    if len(first) > 1 and "sample" in source.coords and "sample" in reports.data.coords:
+        order = source.indexes["sample"].get_indexer_for(reports.data.indexes["sample"])
+        if len(order) != len(first) or (order < 0).any():
+            raise InputError(f"{path} and {reports.path} label their samples differently")
+        first = first[order]
+    first = np.broadcast_to(first, (reports.samples, *first.shape[1:]))
+    return Start(_members(job, first), origin, _after(job, reports, origin, 0), sources=(source,))
+
+
+def cold(job: Job, reports: Reports) -> Start:
+    """Frame 0 is the first arrival, interpolated with the climate's covariance."""
+    origin, climate, analyse = float(reports.times.min()), models.climate(job), jax.jit(cold_start)
+    shape = job.system.domain.state_shape
+    streams = reports.streams(job.system, origin, -1, 1)
+    first = np.stack([analyse(climate, np.zeros(shape, "float32"), s[:1][0]) for s in streams])
+    return Start(_members(job, first), origin, _after(job, reports, origin, 0))
+
+
+def resumed(job: Job, reports: Reports, restart: Restart) -> Start:
+    """Reports for frames that are already final can no longer be used."""
+    frames = reports.frames(restart.origin, job.system.domain)
+    if too_late := len(set(frames[frames <= restart.frame])):
+        log.warning(
+            "%d arrivals in %s are for final frames, and are left out", too_late, reports.path
+        )
+    reports = reports.where(frames > restart.frame).after(restart.pending, job.system.domain)
+    reports = _after(job, reports, restart.origin, restart.frame)
+    if reports.samples != len(restart.x):
+        raise InputError(f"the restart file has {len(restart.x)} samples, not {reports.samples}")
+    return Start(restart.x, restart.origin, reports, restart.frame, too_late=too_late)
