@@ -39,7 +39,7 @@ def smoke(config: ConfigDict) -> None:
     config.forecaster.architecture.update(
         substeps=4, widths=(8,), blocks=0, denoiser_widths=(8,), denoiser_blocks=0
     )
-    # Only one of the two stages that can learn the dynamics, since compiling takes most of the time.
+    # Compiling takes most of the time, so only one stage learns the dynamics.
     core = 300 * (config.forecaster.architecture.core == "spectral")
     for stage, steps in dict(core=core, mean=300 - core, rollout=0, denoiser=50).items():
         config.forecaster[stage].update(steps=steps, batch=1)

@@ -23,11 +23,11 @@ from .report import markdown
 
 log = logging.getLogger("preview_da")
 
-# The setting that trades time for accuracy, and the cheaper values at which it is also run.
+# The setting that trades time for accuracy, and the other values at which it is also run.
 EFFORTS: dict[str, tuple[str, tuple[int, ...]]] = {
     "enkf": ("size", (3,)),
     "letkf": ("size", (3, 8)),
-    "4dvar": ("iterations", (1, 4)),
+    "4dvar": ("iterations", (1, 4, 100)),
     "4dvar_strong": ("iterations", (1, 4)),
     "tto": ("iterations", (1, 5)),
     "joint_ar": ("steps", (2, 16)),
@@ -36,7 +36,7 @@ EFFORTS: dict[str, tuple[str, tuple[int, ...]]] = {
 
 
 def _levels(job: Job, name: str, seen: list) -> list[tuple[str, Method]]:
-    """The method as configured, then at each lower effort."""
+    """The method as configured, then at other levels of effort."""
     method = make_method(job, name, seen)
     if name not in EFFORTS:
         return [("", method)]
@@ -44,11 +44,11 @@ def _levels(job: Job, name: str, seen: list) -> list[tuple[str, Method]]:
     levels = [(f"{key}={job.config.baselines[name][key]}", method)]
     for value in values:
         if key in method.settings:
-            cheaper = copy.copy(method)  # Shares the compiled program.
-            cheaper.settings = method.settings | {key: value}
+            other = copy.copy(method)  # Shares the compiled program.
+            other.settings = method.settings | {key: value}
         else:
-            cheaper = make_method(job.with_setting(f"baselines.{name}.{key}", value), name, seen)
-        levels.append((f"{key}={value}", cheaper))
+            other = make_method(job.with_setting(f"baselines.{name}.{key}", value), name, seen)
+        levels.append((f"{key}={value}", other))
     return levels
 
 

@@ -1,7 +1,6 @@
 """One run of the program: its config, its system and its data."""
 
 import json
-import pkgutil
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from preview_da.io.weights import fingerprint
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
 from preview_da.systems.base import System
+from preview_da.systems.named import make_system
 
 from .config import load_config
 
@@ -65,17 +65,7 @@ class Job:
 
     @cached_property
     def system(self) -> System:
-        if self.dataset:
-            return self.dataset.system
-        settings = self.config.system.to_dict()
-        name = settings.pop("name")
-        try:
-            factory = pkgutil.resolve_name(
-                name if ":" in name else f"preview_da.systems.{name}:{name}"
-            )
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(f"system.name {name!r} is not a module:function ({error})") from error
-        return factory(**settings)
+        return self.dataset.system if self.dataset else make_system(**self.config.system)
 
     def simulate(self, split: str) -> list[Path]:
         """The files of a split. Test trajectories follow the run's seed, and add a first frame."""

@@ -97,13 +97,13 @@ def _check_trained_for(job: Job, seen: Seen, deviation: np.ndarray) -> None:
                 )
         elif noise > EXACT or not any(Task.named(name).describes(piece) for name in names):
             raise InputError(
-                f"this controller was trained only for exact, complete {', '.join(names)}: {general}"
+                f"this controller knows only exact, complete {', '.join(names)}: {general}"
             )
 
 
 def _control(job: Job, seen: Seen, lead: int) -> Method:
-    config, forecaster = job.config, models.load_forecaster(job)
-    weights = forecaster, models.load_controller(job, forecaster), models.climate(job)
+    config, forecaster = job.config, models.forecaster(job)
+    weights = forecaster, models.controller(job, forecaster), models.climate(job)
     _check_trained_for(job, seen, np.asarray(forecaster.scales.state))
 
     def build(weights: Any, _: Any) -> Any:
@@ -118,7 +118,7 @@ def _none(job: Job, seen: Seen, lead: int) -> Method:
     def build(forecaster: Any, _: Any) -> Any:
         return free_forecast(as_transition(forecaster.sampler(**job.config.sampler)))
 
-    return Method(build, models.load_forecaster(job), 0)
+    return Method(build, models.forecaster(job), 0)
 
 
 def _tto(job: Job, seen: Seen, lead: int) -> Method:
@@ -126,11 +126,11 @@ def _tto(job: Job, seen: Seen, lead: int) -> Method:
         sampler = forecaster.sampler(**job.config.sampler)
         return optimised_control(sampler, lead, forecaster.scales.residual.mean(), **settings)
 
-    return Method(build, models.load_forecaster(job), lead, job.config.baselines.tto.to_dict())
+    return Method(build, models.forecaster(job), lead, job.config.baselines.tto.to_dict())
 
 
 def _with_covariances(job: Job) -> tuple[Any, Any]:
-    return models.load_forecaster(job), models.load_covariances(job)
+    return models.forecaster(job), models.covariances(job)
 
 
 def _oi(job: Job, seen: Seen, lead: int) -> Method:
@@ -162,7 +162,7 @@ def _ensemble(update: Callable, job: Job, seen: Seen, lead: int) -> Method:
         ensemble = Ensemble(size, job.system.domain.periodic, patch=patch, lag=lead, **settings)
         return update(as_transition(forecaster.sampler(**job.config.sampler)), ensemble)
 
-    return Method(build, models.load_forecaster(job), lead, settings, ensemble=size)
+    return Method(build, models.forecaster(job), lead, settings, ensemble=size)
 
 
 def _sda(job: Job, seen: Seen, lead: int) -> Method:
@@ -170,13 +170,13 @@ def _sda(job: Job, seen: Seen, lead: int) -> Method:
         return lambda key, x0, seen: sda(key, model.prior(), Guidance(**settings), x0, seen)
 
     settings = job.config.baselines.sda.to_dict()
-    return Method(build, models.load_window_model(job), seen[0].frames - 1, settings)
+    return Method(build, models.window_model(job), seen[0].frames - 1, settings)
 
 
 def _joint_ar(job: Job, seen: Seen, lead: int) -> Method:
     return Method(
         lambda model, settings: joint_ar(model.prior(), Guidance(**settings)),
-        models.load_window_model(job),
+        models.window_model(job),
         job.config.window.design.frames - 2,
         job.config.baselines.joint_ar.to_dict(),
     )

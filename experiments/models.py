@@ -1,19 +1,16 @@
 """Finding the weights that fit a config: in the workdir first, then in the package."""
 
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from preview_da.assimilation.controller import Controller, Design, init_controller
-from preview_da.assimilation.covariance import Climate, Covariance
+from preview_da.assimilation.controller import Controller
+from preview_da.assimilation.covariance import Climate
 from preview_da.errors import InputError
-from preview_da.generative.forecaster import Architecture, Forecaster, init_forecaster
-from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
+from preview_da.generative.forecaster import Forecaster
+from preview_da.generative.window import WindowModel
+from preview_da.io import models as stored
 from preview_da.io.weights import SHIPPED, WeightFile, digest, fingerprint, weights_in
-from preview_da.spectra import to_modes
 from preview_da.training.covariance import Covariances
 
 from .config import task_label
@@ -66,43 +63,29 @@ def find(job: Job, kind: str, settings: dict[str, Any], remedy: str) -> WeightFi
     return closest
 
 
-def load_forecaster(job: Job) -> Forecaster:
-    architecture = Architecture(**job.config.forecaster.architecture)
-    empty = partial(init_forecaster, system=job.system, architecture=architecture)
-    template = jax.eval_shape(empty, jax.random.key(0))
-    return find(job, "forecaster", forecaster_settings(job), "--mode=train").load(template)
+def forecaster(job: Job) -> Forecaster:
+    file = find(job, "forecaster", forecaster_settings(job), "--mode=train")
+    return stored.load_forecaster(file, job.system)
 
 
-def load_controller(job: Job, forecaster: Forecaster) -> Controller:
+def controller(job: Job, forecaster: Forecaster) -> Controller:
     shipped = job.used["forecaster"]["source"] == "the package"
     remedy = "--mode=train" + (" --config.train=controller" if shipped else "")
     file = find(job, "controller", controller_settings(job, forecaster), remedy)
-    empty = partial(init_controller, design=Design(**job.config.controller.design))
-    return file.load(jax.eval_shape(empty, jax.random.key(0), forecaster=forecaster))
+    return stored.load_controller(file, forecaster)
 
 
-def load_covariances(job: Job) -> Covariances:
+def covariances(job: Job) -> Covariances:
     file = find(
         job, "covariance", covariance_settings(job), "--mode=train --config.train=covariance"
     )
-    return file.load(Covariances(_covariance_shape(job), _covariance_shape(job)))
+    return stored.load_covariances(file, job.system)
 
 
 def climate(job: Job) -> Climate:
-    fields: Any = jax.ShapeDtypeStruct((len(job.system.domain.fields),), "float32")
-    file = find(job, "climate", settings(job), "--mode=train")
-    return file.load(Climate(fields, fields, _covariance_shape(job)))
+    return stored.load_climate(find(job, "climate", settings(job), "--mode=train"), job.system)
 
 
-def _covariance_shape(job: Job) -> Covariance:
-    modes = jax.eval_shape(to_modes, jax.ShapeDtypeStruct(job.system.domain.state_shape, "float32"))
-    root: Any = jax.ShapeDtypeStruct((len(modes), *modes.shape), modes.dtype)
-    return Covariance(root)
-
-
-def load_window_model(job: Job) -> WindowModel:
+def window_model(job: Job) -> WindowModel:
     file = find(job, "window", settings(job, "window"), "--mode=train --config.train=window")
-    sample = jax.ShapeDtypeStruct((1, *job.system.domain.state_shape), "float32")
-    design = WindowDesign(**job.config.window.design)
-    empty = partial(init_window_model, system=job.system, design=design)
-    return file.load(jax.eval_shape(empty, jax.random.key(0), sample=sample))
+    return stored.load_window_model(file, job.system)

@@ -66,9 +66,9 @@ def markdown(report: dict[str, Any]) -> str:
         if "flops_a_trajectory" in row:
             rate, peak = row["flops_a_trajectory"] / ours[row["task"]], report["matmul_rate"]
             parts.append(
-                f"On {row['task']} the controlled sampler does {rate / 1e9:.0f} GFLOP/s in products, "
-                f"convolutions and FFTs: {rate / peak:.0%} of the float32 matmul rate, "
-                f"{peak / 1e9:.0f} GFLOP/s."
+                f"On {row['task']} the controlled sampler does {rate / 1e9:.0f} GFLOP/s in "
+                f"products, convolutions and FFTs: {rate / peak:.0%} of the float32 matmul "
+                f"rate, {peak / 1e9:.0f} GFLOP/s."
             )
     for task in dict.fromkeys(row["task"] for row in rows):
         others = [

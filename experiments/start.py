@@ -23,7 +23,7 @@ log = logging.getLogger("preview_da")
 
 @dataclass(frozen=True)
 class Start:
-    """`x[sample, member]` at `frame`, where frame 0 is at time `origin`, and the reports after it."""
+    """`x[sample, member]` at `frame`, and the reports after it. Frame 0 is at time `origin`."""
 
     x: np.ndarray
     origin: float

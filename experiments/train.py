@@ -66,7 +66,7 @@ def _forecaster(job: Job) -> None:
 
 
 def _controller(job: Job) -> None:
-    section, forecaster = job.config.controller, models.load_forecaster(job)
+    section, forecaster = job.config.controller, models.forecaster(job)
     schedule = _schedule(job, section.schedule)
     tasks = tuple(section.curriculum.tasks.split(","))
 
@@ -100,7 +100,7 @@ def _window(job: Job) -> None:
 
 
 def _covariance(job: Job) -> None:
-    forecaster = models.load_forecaster(job)
+    forecaster = models.forecaster(job)
     observe = partial(job.observe, rng=np.random.default_rng(0))
 
     def train(data: Any, *_: Any) -> Any:

@@ -32,8 +32,8 @@ def test_scores_of_a_flow_that_is_a_tenth_too_strong():
     truth = np.random.default_rng(0).normal(size=(2, 3, 16, 16, 2))
     scores = metrics.scores(1.1 * truth[:, None], truth, system)
     values = {name: score["value"] for name, score in scores.items()}
-    assert values["velocity"] == pytest.approx(0.1 * np.sqrt(np.mean(truth**2)))
-    assert values["vorticity"] == pytest.approx(0.1, rel=0.05)
+    assert values["velocity_rmsd"] == pytest.approx(0.1 * np.sqrt(np.mean(truth**2)))
+    assert values["vorticity_rmsd"] == pytest.approx(0.1, rel=0.05)
     assert values["total_variation_error"] == pytest.approx(0.1)
     assert values["dissipation_error"] == pytest.approx(0.21, rel=1e-3)
     assert values["spectrum_error"] == pytest.approx(0.21)

@@ -1,4 +1,4 @@
-"""Station tables: CSV with the columns time, x, y, variable, value, and optionally std and sample."""
+"""Station tables: CSV with columns time, x, y, variable, value, and optionally std and sample."""
 
 import csv
 import re

@@ -8,15 +8,16 @@ import xarray as xr
 from preview_da.errors import InputError
 from preview_da.io import weights
 from preview_da.io.files import atomic
-from preview_da.io.observations import read_observations
-from preview_da.io.states import read_first_frame, to_dataset
+from preview_da.io.observations import open_reports
+from preview_da.io.states import read_first_frame
 from preview_da.io.trajectories import load_trajectories, simulate
+from preview_da.io.writing import to_dataset
 from preview_da.systems.kolmogorov import kolmogorov
 from preview_da.systems.lorenz96 import lorenz96
 
-DOMAIN = kolmogorov(size=8).domain
+SYSTEM = kolmogorov(size=8)
 TRUTH = np.random.default_rng(0).normal(size=(2, 5, 8, 8, 2)).astype("float32")
-STATES = to_dataset(TRUTH, DOMAIN, ("sample",))
+STATES = to_dataset(TRUTH, SYSTEM.domain, ("sample",))
 
 SAME = {
     "clean": lambda d: d,
@@ -41,6 +42,12 @@ def saved(data, folder):
     return folder / "file.nc"
 
 
+def read_observations(path):
+    reports = open_reports(path, SYSTEM.domain)
+    frames = reports.frames(0.0, SYSTEM.domain).max()
+    return [stream[:] for stream in reports.streams(SYSTEM, 0.0, 0, frames)]
+
+
 def patterns():
     later = STATES.isel(time=[2, 4])
     return {
@@ -58,16 +65,16 @@ def test_observations_match_the_truth_under_their_operator(tmp_path, pattern, fo
     data = patterns()[pattern]
     if pattern == "one field" and form in ("upper case", "other variables"):
         data = data.assign(u=(data.v * np.nan).assign_attrs(data.v.attrs))
-    file = read_observations(saved(SAME[form](data), tmp_path), DOMAIN, 0.0)
-    assert sum(stream.mask.sum() for stream in file.streams) == data.to_dataarray().count()
-    for stream, truth in zip(file.streams, TRUTH, strict=True):
+    streams = read_observations(saved(SAME[form](data), tmp_path))
+    assert sum(stream.mask.sum() for stream in streams) == data.to_dataarray().count()
+    for stream, truth in zip(streams, TRUTH, strict=True):
         np.testing.assert_array_equal(stream.arrived, [False, True, False, True])
         np.testing.assert_allclose(stream.innovations(truth[1:]), 0, atol=1e-6)
 
 
 @pytest.mark.parametrize("form", SAME)
 def test_a_first_frame_reads_the_same_in_every_form(tmp_path, form):
-    first, time, _ = read_first_frame(saved(SAME[form](STATES.isel(time=[1])), tmp_path), DOMAIN)
+    first, time, _ = read_first_frame(saved(SAME[form](STATES.isel(time=[1])), tmp_path), SYSTEM)
     np.testing.assert_array_equal(first, TRUTH[:, 1])
     assert time == pytest.approx(0.2)
 
@@ -76,7 +83,7 @@ def test_packed_integers_and_their_fill_value(tmp_path):
     data = patterns()["mask"]
     packing = {"dtype": "int16", "scale_factor": 1e-3, "_FillValue": -32768}
     data.to_netcdf(tmp_path / "packed.nc", encoding={"u": packing, "v": packing})
-    stream = read_observations(tmp_path / "packed.nc", DOMAIN, 0.0).streams[0]
+    stream = read_observations(tmp_path / "packed.nc")[0]
     assert stream.mask.sum() == 2 * data.u[0].count()
     np.testing.assert_allclose(stream.innovations(TRUTH[0, 1:]), 0, atol=1e-3)
 
@@ -88,14 +95,13 @@ def test_packed_integers_and_their_fill_value(tmp_path):
         (lambda d: d.isel(x=slice(3)), "wrong grid"),
         (lambda d: d.assign_coords(y=d.y * 2), "wrong grid"),
         (lambda d: d.assign_coords(time=[0.4, 0.9]), "0.9 is off the frame grid"),
-        (lambda d: d.assign_coords(time=[-0.2, 0.4]), "not after the first state"),
         (lambda d: d.assign_coords(time=[0.4, 0.4]), "occurs twice"),
         (lambda d: d.assign_coords(time=[0.4, 2e9]), "limit"),
         (lambda d: d.drop_vars("time"), "no time coordinate"),
         (lambda d: d.isel(time=slice(0)), "empty"),
         (lambda d: d.rename(u="a", v="b"), "needs the variables"),
         (lambda d: d.rename(x="lon"), "has dimensions"),
-        (lambda d: marked(d * np.nan, "area: mean"), "no observed value"),
+        (lambda d: marked(d, "area: mean", -1.0), "not negative"),
         (lambda d: marked(d * np.inf, "area: mean"), "infinite"),
         (lambda d: marked(d, "x: y: mean", "small"), "noise_std"),
         (lambda d: marked(d, "time: x: y: mean"), "over time"),
@@ -103,7 +109,7 @@ def test_packed_integers_and_their_fill_value(tmp_path):
 )
 def test_bad_observations_are_refused_with_the_cause(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
-        read_observations(saved(change(patterns()["means"]), tmp_path), DOMAIN, 0.0)
+        read_observations(saved(change(patterns()["means"]), tmp_path))
 
 
 def test_bad_first_frames_are_refused_with_the_cause(tmp_path):
@@ -115,10 +121,10 @@ def test_bad_first_frames_are_refused_with_the_cause(tmp_path):
         (xr.concat([first, first], "member"), "several members"),
     ]:
         with pytest.raises(InputError, match=message):
-            read_first_frame(saved(data, tmp_path), DOMAIN)
+            read_first_frame(saved(data, tmp_path), SYSTEM)
     (tmp_path / "file.nc").write_text("time,x,y")
     with pytest.raises(InputError, match="not a readable NetCDF"):
-        read_first_frame(tmp_path / "file.nc", DOMAIN)
+        read_first_frame(tmp_path / "file.nc", SYSTEM)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -35,7 +35,7 @@ def test_our_van_leer_advection_is_that_of_jax_cfd():
 
 def test_the_coarse_solver_follows_the_simulator():
     system = kolmogorov(spin_up=8)
-    x, following = jax.jit(lambda key: trajectory(key, system, 2))(KEY)
+    x, following = jax.jit(lambda key: trajectory(key, system.simulator, 2))(KEY)
     error = jax.jit(system.solver)(x) - following
     assert error.std() < 0.04 * (following - x).std()
 
@@ -48,7 +48,7 @@ def test_vorticity_and_dissipation_of_a_shear_flow():
 
 
 def test_lorenz96_has_its_known_climate():
-    states = trajectory(KEY, lorenz96(), 5000)
+    states = trajectory(KEY, lorenz96().simulator, 5000)
     assert states.mean() == pytest.approx(2.34, abs=0.06)
     assert states.std() == pytest.approx(3.64, abs=0.06)
 
@@ -57,4 +57,6 @@ def test_small_kuramoto_sivashinsky_waves_grow_at_the_linear_rate():
     system = kuramoto_sivashinsky()
     for k in (0.25, 0.75, 1.25):
         x = 1e-5 * np.sin(k * system.domain.coords["x"])[:, None]
-        np.testing.assert_allclose(system.transition(KEY, x), x * np.exp(k**2 - k**4), atol=1e-9)
+        np.testing.assert_allclose(
+            system.simulator.transition(KEY, x), x * np.exp(k**2 - k**4), atol=1e-9
+        )

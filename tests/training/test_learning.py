@@ -25,7 +25,9 @@ SYSTEM = kuramoto_sivashinsky(size=32, length=22.0)
 
 @pytest.fixture(scope="module")
 def data():
-    return np.asarray(jax.vmap(lambda key: trajectory(key, SYSTEM, 201))(jax.random.split(KEY, 9)))
+    return np.asarray(
+        jax.vmap(lambda key: trajectory(key, SYSTEM.simulator, 201))(jax.random.split(KEY, 9))
+    )
 
 
 def test_training_gives_a_calibrated_forecaster_and_a_controller_that_keeps_track(data):
@@ -59,7 +61,7 @@ def test_training_gives_a_calibrated_forecaster_and_a_controller_that_keeps_trac
 @pytest.mark.parametrize("tasks", [("masked_s4", "downsample_x2"), ("random",)])
 def test_each_window_continues_its_episode_and_what_it_previewed(data, tasks):
     curriculum = Curriculum(tasks, episode=3)
-    batches = episodes(data, curriculum, observers(curriculum, SYSTEM.domain, 1.0), 3, 2, (1,))
+    batches = episodes(data, curriculum, observers(curriculum, SYSTEM, 1.0), 3, 2, (1,))
     assert all(batches(step).fresh.all() for step in range(SLOTS))
     for step in range(3 * SLOTS):
         now, later = batches(step), batches(step + SLOTS)

@@ -1,0 +1,83 @@
+"""Trained models from weight files, which record how to rebuild their networks."""
+
+from functools import partial
+from typing import Any
+
+import jax
+
+from preview_da.assimilation.controller import Controller, Design, init_controller
+from preview_da.assimilation.covariance import Climate, Covariance
+from preview_da.errors import InputError
+from preview_da.generative.forecaster import Architecture, Forecaster, init_forecaster
+from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
+from preview_da.io.weights import SHIPPED, WeightFile, digest, weights_in
+from preview_da.spectra import to_modes
+from preview_da.systems.base import System
+from preview_da.systems.named import make_system
+from preview_da.training.covariance import Covariances
+
+
+def _section(file: WeightFile, network: str, name: str) -> dict[str, Any]:
+    values = file.record["settings"][network][name]
+    return {key: tuple(x) if isinstance(x, list) else x for key, x in values.items()}
+
+
+def _shaped(*shape: int, dtype: str = "float32") -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def load_forecaster(file: WeightFile, system: System) -> Forecaster:
+    architecture = Architecture(**_section(file, "forecaster", "architecture"))
+    empty = partial(init_forecaster, system=system, architecture=architecture)
+    return file.load(jax.eval_shape(empty, jax.random.key(0)))
+
+
+def load_controller(file: WeightFile, forecaster: Forecaster) -> Controller:
+    if file.record["settings"]["forecaster_hash"] != digest(forecaster):
+        raise InputError(f"{file.path} was trained for another forecaster")
+    empty = partial(init_controller, design=Design(**_section(file, "controller", "design")))
+    return file.load(jax.eval_shape(empty, jax.random.key(0), forecaster=forecaster))
+
+
+def load_window_model(file: WeightFile, system: System) -> WindowModel:
+    design = WindowDesign(**_section(file, "window", "design"))
+    empty = partial(init_window_model, system=system, design=design)
+    sample = _shaped(1, *system.domain.state_shape)
+    return file.load(jax.eval_shape(empty, jax.random.key(0), sample=sample))
+
+
+def _covariance(system: System) -> Covariance:
+    modes = jax.eval_shape(to_modes, _shaped(*system.domain.state_shape))
+    return Covariance(_shaped(len(modes), *modes.shape, dtype="complex64"))
+
+
+def load_covariances(file: WeightFile, system: System) -> Covariances:
+    return file.load(Covariances(_covariance(system), _covariance(system)))
+
+
+def load_climate(file: WeightFile, system: System) -> Climate:
+    fields = _shaped(len(system.domain.fields))
+    return file.load(Climate(fields, fields, _covariance(system)))
+
+
+def shipped(
+    system: str, hybrid: bool = False, general: bool = False
+) -> tuple[Forecaster, Controller]:
+    """The package's forecaster and controller for "kolmogorov" or "kuramoto_sivashinsky".
+
+    The `general` controller takes any observing network. Where it is the only one, it is returned
+    either way.
+    """
+    for file in weights_in(SHIPPED, "forecaster"):
+        settings = file.record["settings"]["system"]
+        is_hybrid = _section(file, "forecaster", "architecture")["core"] == "solver"
+        if settings["name"].split(":")[-1] == system and is_hybrid == hybrid:
+            controllers = {
+                _section(other, "controller", "design")["adaptive"]: other
+                for other in weights_in(SHIPPED, "controller")
+                if other.record["settings"]["forecaster_hash"] == file.record["hash"]
+            }
+            if chosen := controllers.get(general, controllers.get(True)):
+                forecaster = load_forecaster(file, make_system(**settings))
+                return forecaster, load_controller(chosen, forecaster)
+    raise InputError(f"no weights are shipped for {system!r} with {hybrid=} and {general=}")

@@ -1,0 +1,49 @@
+"""The shipped weights, on trajectories simulated here."""
+
+import jax
+import numpy as np
+import pytest
+
+from examples import compose, own_operator
+from preview_da import metrics
+from preview_da.generative.sampler import as_transition
+from preview_da.io.models import shipped
+from preview_da.io.weights import SHIPPED
+from preview_da.systems.base import trajectory
+from preview_da.systems.kolmogorov import kolmogorov
+from preview_da.transitions import rollout
+
+KEY = jax.random.key(99)
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return np.asarray(trajectory(KEY, kolmogorov().simulator, 600))
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_a_free_run_keeps_the_simulator_s_climate_and_one_step_is_calibrated(truth, hybrid):
+    forecaster, _ = shipped("kolmogorov", hybrid)
+    run = jax.jit(lambda f, key, x: rollout(key, as_transition(f.sampler()), x, 1000))
+    ours, theirs = (metrics.spectrum(x, 2) for x in (run(forecaster, KEY, truth[0]), truth))
+    assert ours.sum() == pytest.approx(theirs.sum(), rel=0.2)
+    np.testing.assert_allclose(ours[1:17], theirs[1:17], rtol=0.2)
+
+    step = jax.jit(lambda f, keys, x: jax.vmap(as_transition(f.sampler()), (0, None))(keys, x))
+    starts = range(0, 599, 12)
+    draws = [step(forecaster, jax.random.split(jax.random.key(i), 4), truth[i]) for i in starts]
+    assert 0.7 < metrics.spread_skill(np.stack(draws, 1), truth[1::12]) < 1.3
+
+
+def test_the_weights_stay_small():
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 40e6
+
+
+def test_the_example_of_jit_vmap_and_grad():
+    results = compose.main()
+    assert results["rmsd"] < 0.01 and 1e-4 < results["sensitivity"] < 1
+
+
+def test_the_example_of_training_for_an_operator():
+    errors = own_operator.main()
+    assert errors["controlled"] < 0.1 * errors["uncontrolled"]
