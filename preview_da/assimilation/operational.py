@@ -76,7 +76,8 @@ def operational(
         scale = value_scale(window[0].measure, scales.centre, scales.state, state.x.shape)
         forecast, arrival = context.mean, screened(window[0], context.mean, scale)
         used, offered = arrival.mask.sum(), window.mask[0].sum()
-        off_track = (unexplained(arrival, forecast, scale) > OFF_TRACK) | (2 * used < offered)
+        misfit = jnp.where(2 * used < offered, jnp.inf, unexplained(arrival, forecast, scale))
+        off_track = misfit > OFF_TRACK
         innovation = jnp.sqrt(jnp.sum((arrival.innovation(forecast) / scale) ** 2) / used)
         if member:
             window = _perturbed(window, state)
@@ -86,7 +87,8 @@ def operational(
         steered = preview_control(sampler._replace(prepare=lambda x: context), policy)
         (x, position), _ = steered.step(key, ControlState(state.x, state.position), window)
         if climate is not None:
-            x = jax.lax.cond(off_track, lambda: _restarted(climate, forecast, window[0]), lambda: x)
+            guess = jnp.where(misfit < 1, forecast, climate.centre)  # Whichever is closer.
+            x = jax.lax.cond(off_track, lambda: _restarted(climate, guess, window[0]), lambda: x)
         diagnostics = {"used": used, "rejected": offered - used, "innovation": innovation}
         diagnostics |= {"off_track": off_track, "position": position, "seed": state.seed}
         return State(x, position, state.frame + 1, state.seed), Info(x, diagnostics)

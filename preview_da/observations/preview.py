@@ -52,7 +52,7 @@ def cell_positions(grid: tuple[int, ...]) -> Array:
 
 def interpolate(x: Array, positions: Array, periodic: tuple[bool, ...]) -> Array:
     """`x[*grid, channel]` at `positions[..., axis]` in cells, linearly between cells."""
-    grid, corner = x.shape[:-1], jnp.floor(positions)
+    x, grid, corner = jnp.asarray(x), x.shape[:-1], jnp.floor(positions)
     fraction, corner, total = positions - corner, corner.astype(int), jnp.zeros(())
     for sides in product((0, 1), repeat=len(grid)):
         index, weight = 0, 1.0

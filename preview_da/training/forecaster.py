@@ -154,7 +154,7 @@ def train_forecaster(
         )
         return _with(model, params)
 
-    centre = jnp.array(pairs.reshape(-1, pairs.shape[-1]).mean(0, "float64"), "float32")
+    centre = jnp.array(np.mean(pairs.reshape(-1, pairs.shape[-1]), 0, "float64"), "float32")
     fine = jax.jit(jax.vmap(partial(detail, periodic=system.domain.periodic)))(pairs[:, 0])
     model = rescale(centre=centre, state=_rms(pairs - centre), detail=_rms(fine))
     if model.architecture.core == "spectral":
