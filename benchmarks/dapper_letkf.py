@@ -34,7 +34,7 @@ def main() -> None:
     report("DAPPER", theirs.stats.mu.a, time.perf_counter() - start)
 
     case = CASES["Lorenz-96, LETKF"]
-    method, x0 = case.method(case.system, truth), np.float32(HMM.X0.mu)[:, None]
+    method, x0 = case.method(case.simulator, truth), np.array(HMM.X0.mu, "float32")[:, None]
     seen = on_grid([np.eye(len(x0))], np.stack(list(values))[..., None], 1.0)
     ours = jax.jit(lambda x0, seen: assimilate(jax.random.key(1), method, x0, seen).x.mean(1))
     for name in ("preview_da, with compilation", "preview_da"):

@@ -4,7 +4,7 @@ python -m benchmarks.published
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,54 +20,55 @@ from preview_da.assimilation.oi import optimal_interpolation
 from preview_da.assimilation.var4d import var4d
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
-from preview_da.systems.base import System, trajectory
+from preview_da.systems.base import Simulator, trajectory
 from preview_da.systems.kuramoto_sivashinsky import kuramoto_sivashinsky
 from preview_da.systems.lorenz96 import lorenz96
 
 BURN_IN = 400
+LORENZ, KURAMOTO = lorenz96().simulator, kuramoto_sivashinsky().simulator
 
 
 class Case(NamedTuple):
     """Every variable is seen at every frame with unit noise. `method` takes a climate sample."""
 
-    system: System
-    method: Callable[[System, Array], Assimilator]
+    simulator: Any
+    method: Callable[[Simulator, Array], Assimilator]
     published: float
 
 
 def _filter(update: Callable, size: int, inflation: float, half_width: float = 0) -> Callable:
     patch = 1 if half_width else None
     ensemble = Ensemble(size, (True,), half_width, patch, inflation, initial_spread=0.03)
-    return lambda system, climate: update(system.simulator.transition, ensemble)
+    return lambda simulator, climate: update(simulator.transition, ensemble)
 
 
-def _climatological_oi(system: System, climate: Array) -> Assimilator:
+def _climatological_oi(simulator: Simulator, climate: Array) -> Assimilator:
     mean = jnp.full_like(climate[0], climate.mean())
     return optimal_interpolation(lambda key, x: mean, estimate(climate - mean), tolerance=1e-4)
 
 
-def _var4d(system: System, climate: Array) -> Assimilator:
+def _var4d(simulator: Simulator, climate: Array) -> Assimilator:
     background = Covariance(jnp.ones((1, 1, climate.shape[1] // 2 + 1))).scaled(0.02)
-    return var4d(system.simulator.transition, background, lookahead=3, iterations=40, outer=6)
+    return var4d(simulator.transition, background, lookahead=3, iterations=40, outer=6)
 
 
 CASES = {
-    "Lorenz-96, EnKF": Case(lorenz96(), _filter(enkf, 40, 1.06), 0.22),
-    "Lorenz-96, ETKF": Case(lorenz96(), _filter(letkf, 24, 1.013), 0.18),
-    "Lorenz-96, LETKF": Case(lorenz96(), _filter(letkf, 7, 1.04, 1.82 * 4), 0.22),
-    "Lorenz-96, OI": Case(lorenz96(), _climatological_oi, 0.95),
-    "Lorenz-96, 4D-Var": Case(lorenz96(substeps=4), _var4d, 0.37),
-    "Kuramoto–Sivashinsky, ETKF": Case(kuramoto_sivashinsky(), _filter(letkf, 20, 1.03), 0.115),
-    "Kuramoto–Sivashinsky, LETKF": Case(kuramoto_sivashinsky(), _filter(letkf, 16, 1.02, 51), 0.11),
+    "Lorenz-96, EnKF": Case(LORENZ, _filter(enkf, 40, 1.06), 0.22),
+    "Lorenz-96, ETKF": Case(LORENZ, _filter(letkf, 24, 1.013), 0.18),
+    "Lorenz-96, LETKF": Case(LORENZ, _filter(letkf, 7, 1.04, 1.82 * 4), 0.22),
+    "Lorenz-96, OI": Case(LORENZ, _climatological_oi, 0.95),
+    "Lorenz-96, 4D-Var": Case(lorenz96(substeps=4).simulator, _var4d, 0.37),
+    "Kuramoto–Sivashinsky, ETKF": Case(KURAMOTO, _filter(letkf, 20, 1.03), 0.115),
+    "Kuramoto–Sivashinsky, LETKF": Case(KURAMOTO, _filter(letkf, 16, 1.02, 51), 0.11),
 }
 
 
 def twin(case: Case, frames: int, seed: int = 0) -> tuple[Assimilator, Array, Observations]:
     """The method, the truth from frame 0, and its observations."""
     keys = jax.random.split(jax.random.key(seed))
-    truth, climate = (trajectory(key, case.system.simulator, frames + 1) for key in keys)
+    truth, climate = (trajectory(key, case.simulator, frames + 1) for key in keys)
     seen = Task(False, 1, 1).observe(np.asarray(truth[1:]), 1.0, np.random.default_rng(seed))
-    return case.method(case.system, climate), truth, seen
+    return case.method(case.simulator, climate), truth, seen
 
 
 def analysis_rmse(case: Case, frames: int) -> float:

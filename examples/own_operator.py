@@ -31,7 +31,7 @@ def speed(x: Array) -> Array:
 
 def speeds(seed: Sequence[int], truth: np.ndarray, start: int) -> Observations:
     """An `Observer`: exact speeds at every frame."""
-    values = np.asarray(jax.vmap(speed)(truth))
+    values = np.asarray(jax.vmap(speed)(jnp.asarray(truth)))
     return Observations(values, np.ones(values.shape, bool), 0 * values, Partial(speed))
 
 

@@ -16,7 +16,7 @@ from preview_da.io.files import write_json, write_text
 from preview_da.parallel import workers
 
 from . import flops
-from .job import Job
+from .job import Job, Twin
 from .methods import Method, check_name, make_method
 from .outputs import REPORT_VERSION, save_figure
 from .report import markdown
@@ -52,7 +52,7 @@ def _levels(job: Job, name: str, seen: list) -> list[tuple[str, Method]]:
     return levels
 
 
-def _measure(job: Job, method: Method, twin: list) -> tuple[dict[str, Any], np.ndarray | None]:
+def _measure(job: Job, method: Method, twin: Twin) -> tuple[dict[str, Any], np.ndarray | None]:
     first, truth, seen = twin
     row: dict[str, Any] = {"lead": method.lead, "trajectories": len(first)}
     try:
@@ -68,7 +68,7 @@ def _measure(job: Job, method: Method, twin: list) -> tuple[dict[str, Any], np.n
     }, result.states
 
 
-def _flops(method: Method, x0: np.ndarray, seen: Any) -> float:
+def _flops(method: Method, x0: Any, seen: Any) -> float:
     def run(weights: Any) -> Any:
         steered = method.build((*weights[:2], None), {})  # No recovery: it does not run on track.
         return assimilate(jax.random.key(0), steered, x0, seen).x
@@ -80,10 +80,10 @@ def _task(job: Job, names: list[str]) -> list[dict[str, Any]]:
     settings, cores = job.config.benchmark, len(workers())
     twin = job.twin("test", job.config.test.count, job.config.test.frames)
     rows, ours = [], None
-    for name, levels in {name: _levels(job, name, twin[2]) for name in names}.items():
+    for name, levels in {name: _levels(job, name, twin.seen) for name in names}.items():
         # A multiple of the cores, so that slow methods keep all of them busy too.
         count = -(-settings.fewer.get(name, job.config.test.count) // cores) * cores
-        part = [column[:count] for column in twin]
+        part = Twin(twin.first[:count], twin.truth[:count], twin.seen[:count])
         for index, (effort, method) in enumerate(levels):
             row, states = _measure(job, method, part)
             row = {
@@ -95,9 +95,9 @@ def _task(job: Job, names: list[str]) -> list[dict[str, Any]]:
             if name == "control" and states is not None:
                 ours = states
                 if not method.lead:  # The count is exact only without forecasts ahead.
-                    row["flops_a_trajectory"] = _flops(method, twin[0][0], twin[2][0])
+                    row["flops_a_trajectory"] = _flops(method, twin.first[0], twin.seen[0])
             if ours is not None:
-                row["control_scores"] = metrics.scores(ours[:count], part[1], job.system)
+                row["control_scores"] = metrics.scores(ours[:count], part.truth, job.system)
             log.info("%s: %s %s done", job.config.task, name, effort)
             rows.append(row)
     return rows

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax import Array
 
 from preview_da.assimilation import operational
 from preview_da.observations.quality import value_scale
@@ -33,7 +35,7 @@ class Withheld:
         seen, config = self.streams[sample][start:stop], self.job.config
         mask = seen.mask.copy()
         for row in np.flatnonzero(seen.arrived):
-            rng = np.random.default_rng([config.seed, sample, self.start + start + row])
+            rng = np.random.default_rng([config.seed, sample, self.start + start + int(row)])
             mask[row] &= (rng.random(mask[row].shape) < config.withhold) == hidden
         return replace(seen, mask=mask)
 
@@ -55,11 +57,11 @@ class Withheld:
 
 
 @jax.jit
-def _sums(seen: Observations, x: jax.Array, centre: jax.Array, deviation: jax.Array) -> jax.Array:
+def _sums(seen: Observations, x: Array, centre: Array, deviation: Array) -> Array:
     scale = jax.vmap(lambda i: value_scale(seen[i].measure, centre, deviation, x.shape[1:]))
-    weight = seen.mask / scale(jax.numpy.arange(len(x))) ** 2
+    weight = seen.mask / scale(jnp.arange(len(x))) ** 2
     sums = seen.mask, weight * seen.innovations(x) ** 2, weight * seen.noise_std**2
-    return jax.numpy.array([values.sum() for values in sums])
+    return jnp.array([values.sum() for values in sums])
 
 
 def record(

@@ -58,6 +58,8 @@ def run(job: Job) -> None:
     print(table([*rows, {"score": "sampling_seconds"} | seconds]), end="\n\n")
     if skill := report.get("forecast"):
         leads = range(config.forecast_frames)
-        rows = [{"lead": i + 1} | {name: f"{x[i]:.3g}" for name, x in skill.items()} for i in leads]
+        rows = [
+            {"lead": str(i + 1)} | {name: f"{x[i]:.3g}" for name, x in skill.items()} for i in leads
+        ]
         print(table(rows), end="\n\n")
     print(f"Wrote metrics.json, figure.png and analysis.nc in {job.workdir}")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from preview_da.assimilation.base import free_forecast
 from preview_da.assimilation.enkf import enkf
@@ -74,7 +75,7 @@ def _lookahead(job: Job) -> int:
     return design.lookahead if chosen is None else chosen
 
 
-def _check_trained_for(job: Job, seen: Seen, deviation: np.ndarray) -> None:
+def _check_trained_for(job: Job, seen: Seen, deviation: Array) -> None:
     section, general = job.config.controller, "use --config=general, which takes any network"
     if _lookahead(job) != section.design.lookahead and not section.design.adaptive:
         raise InputError(f"this controller has a fixed look-ahead: {general}")
@@ -103,8 +104,10 @@ def _check_trained_for(job: Job, seen: Seen, deviation: np.ndarray) -> None:
 
 def _control(job: Job, seen: Seen, lead: int) -> Method:
     config, forecaster = job.config, models.forecaster(job)
-    weights = forecaster, models.controller(job, forecaster), models.climate(job)
-    _check_trained_for(job, seen, np.asarray(forecaster.scales.state))
+    # The paper's tasks go without recovery, so that only the control brings observations in.
+    recovers = config.controller.design.adaptive
+    weights = forecaster, models.controller(job, forecaster), models.climate(job) if recovers else None
+    _check_trained_for(job, seen, forecaster.scales.state)
 
     def build(weights: Any, _: Any) -> Any:
         forecaster, controller, climate = weights

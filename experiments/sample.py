@@ -24,9 +24,10 @@ def run(job: Job, initial_state: Path | None = None, output: Path | None = None)
     nothing = on_grid([np.zeros((1, size)) for size in domain.shape], blind)
     forecast = make_method(job, "none", [nothing])
     if initial_state is None:
-        first, origin, sources = job.twin("test", config.test.count, 0).first, 0.0, []
+        first, origin, source = job.twin("test", config.test.count, 0).first, 0.0, None
     else:
-        first, origin, *sources = read_start(job, initial_state)
+        first, origin, source = read_start(job, initial_state)
     chunks = forecast.chunks(config.seed, first, [nothing] * len(first), config.members)
-    write_run(job, output, first, chunks, origin + domain.interval * np.arange(frames + 1), sources)
+    times = origin + domain.interval * np.arange(frames + 1)
+    write_run(job, output, first, chunks, times, [] if source is None else [source])
     log.info("wrote %s", output)

@@ -54,8 +54,10 @@ def _produce(job: Job, kind: str, settings: dict[str, Any], train: Callable[...,
 
 def _forecaster(job: Job) -> None:
     section = job.config.forecaster
-    stages = [_schedule(job, section[name]) for name in ("core", "mean", "rollout", "denoiser")]
-    recipe = Recipe(*stages, frames=section.frames, noise=section.noise, seed=section.seed)
+    stages: dict[str, Any] = {
+        name: _schedule(job, section[name]) for name in ("core", "mean", "rollout", "denoiser")
+    }
+    recipe = Recipe(**stages, frames=section.frames, noise=section.noise, seed=section.seed)
 
     def train(data: Any, validation: Any, monitors: Monitors) -> Any:
         architecture = Architecture(**section.architecture)

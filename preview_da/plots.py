@@ -54,7 +54,7 @@ def comparison(
     style = _style(rows["truth"])
 
     figure = Figure((10, 1.62 * len(rows) + 2.6), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(1.62 * len(rows), 2.6))
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=(1.62 * len(rows), 2.6))[:, 0]
     axes = top.subplots(len(rows), len(frames), squeeze=False)
     for (name, row), line in zip(rows.items(), axes, strict=True):
         line[0].set_ylabel(name)

@@ -36,7 +36,7 @@ class Climate(NamedTuple):
 
 def estimate(errors: Array | np.ndarray) -> Covariance:
     """The second moment of `errors[sample, *grid, field]`, averaged over all shifts of the grid."""
-    modes = np.asarray(jax.vmap(to_modes)(errors), "complex128")
+    modes = np.asarray(jax.vmap(to_modes)(jnp.asarray(errors)), "complex128")
     cells = np.prod(errors.shape[1:-1])
     power = np.einsum("si...,sj...->...ij", modes, modes.conj()) * cells / len(modes)
     values, vectors = np.linalg.eigh(power)

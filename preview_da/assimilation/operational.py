@@ -1,7 +1,7 @@
 """Preview control as it is run on real observations: with ensembles, recovery and diagnostics."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +26,10 @@ PATIENCE = 3  # Arrivals off track in a row, after which the track counts as los
 class State(NamedTuple):
     """`frame` is the absolute index of `x`, and `seed` is this member's for its perturbations."""
 
-    x: Array
-    position: Array
-    frame: Array
-    seed: Array
+    x: Any
+    position: Any
+    frame: Any
+    seed: Any
 
 
 def _perturbed(window: Observations, state: State) -> Observations:

@@ -139,7 +139,7 @@ class Runner:
         chunk = -(-(frames + lag) // calls)
         runs = list(np.ndindex(len(observations), 1 if self.ensemble else members))
         size = batch_size(len(runs))
-        groups = [np.array((runs * 2)[i : i + size]) for i in range(0, len(runs), size)]
+        groups: list[np.ndarray] = list(np.resize(np.array(runs), (-(-len(runs) // size), size, 2)))
         seeds = [np.insert(group, 0, seed, 1).astype("uint32") for group in groups]
         weights = jax.device_put(weights)
         if resumed_at is None:

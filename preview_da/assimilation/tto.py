@@ -35,7 +35,7 @@ def optimised_control(
     iterations: int = 50,
 ) -> Assimilator:
     """`scale` is the size of a typical innovation."""
-    free = controlled(sampler, lambda z, level, context, controls, u_prev: controls[level.index])
+    free = controlled(sampler, lambda z, level, context, controls, u_prev: controls[level.substep])
     optimiser = optax.adam(learning_rate)
 
     def advance(x: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
@@ -62,7 +62,7 @@ def optimised_control(
         return Plan(x, shift_in(plan.keys, key), controls, jnp.array(True)), Info(x, {})
 
     def init(key: Array, x0: Array) -> Plan:
-        controls = jnp.zeros((lookahead + 1, len(sampler.levels.index), *x0.shape))
+        controls = jnp.zeros((lookahead + 1, len(sampler.levels.substep), *x0.shape))
         return Plan(x0, jax.random.split(key, lookahead + 1), controls, jnp.array(False))
 
     return Assimilator(init, step, lookahead)

@@ -136,8 +136,8 @@ class Forecaster:
             x = self.system.masked(x, self.scales.centre)
             guess = first_guess(x)
             inputs = self.corrector_inputs(x, guess)
-            change = self.scales.guess * self.corrector.apply(self.params["mean"], inputs)
-            return self.system.masked(guess + change, self.scales.centre)
+            change = jnp.asarray(self.corrector.apply(self.params["mean"], inputs))
+            return self.system.masked(guess + self.scales.guess * change, self.scales.centre)
 
         return forecast
 

@@ -13,7 +13,7 @@ from preview_da.transitions import Transition
 class Level(NamedTuple):
     """One substep: its index, the times at its two ends, and the log SNR at its start."""
 
-    index: Array
+    substep: Array
     start: Array
     end: Array
     log_snr: Array
@@ -41,7 +41,7 @@ Control = Callable[[Array, Level, Any, Any, Array], Array]
 
 def draw(key: Array, sampler: Sampler, context: Any) -> tuple[Array, Any]:
     """The next state for a prepared context, and each substep's `aux`."""
-    keys = jax.random.split(key, len(sampler.levels.index) + 1)
+    keys = jax.random.split(key, len(sampler.levels.substep) + 1)
     step = jax.checkpoint(sampler.step, prevent_cse=False)
     carry, aux = jax.lax.scan(
         lambda carry, inputs: step(inputs[0], carry, inputs[1], context),

@@ -65,7 +65,8 @@ class WindowModel:
     def prior(self) -> WindowPrior:
         def predict_v(z: Array, theta: Array) -> Array:
             v, inputs = self.gaussian(z, theta)
-            v += self.network.apply(self.params, inputs, jnp.stack([theta, jnp.sqrt(theta)]))
+            scalars = jnp.stack([theta, jnp.sqrt(theta)])
+            v += jnp.asarray(self.network.apply(self.params, inputs, scalars))
             return jnp.stack(jnp.split(v, len(z), -1))
 
         return WindowPrior(predict_v, self.design.frames, self.centre, self.scale)

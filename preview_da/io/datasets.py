@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
@@ -112,18 +113,15 @@ def _wraps(x: np.ndarray, axis: int) -> bool:
 
 def _split(pieces: list[Trajectory], path: Path) -> dict[str, list[Trajectory]]:
     """The last tenth is for testing, and the tenth before it for validation."""
-    if len(pieces) >= 10:
-        tenth = len(pieces) // 10
-        parts = pieces[: -2 * tenth], pieces[-2 * tenth : -tenth], pieces[-tenth:]
+
+    def cut(piece: Trajectory, first: float, last: float) -> Trajectory:
+        start, stop = (piece.start + int(share * len(piece)) for share in (first, last))
+        return replace(piece, start=start, stop=stop)
+
+    if tenth := len(pieces) // 10:
+        parts = [pieces[: -2 * tenth], pieces[-2 * tenth : -tenth], pieces[-tenth:]]
     else:
-        cuts = [(0, 0.8), (0.8, 0.9), (0.9, 1)]
-        parts = [  # type: ignore[assignment]
-            [
-                replace(p, start=p.start + int(a * len(p)), stop=p.start + int(b * len(p)))
-                for p in pieces
-            ]
-            for a, b in cuts
-        ]
+        parts = [[cut(piece, *span) for piece in pieces] for span in pairwise((0, 0.8, 0.9, 1))]
     if min(len(piece) for part in parts for piece in part) < 5:
         raise InputError(f"{path} is too short: give 50 frames, or 10 trajectories of 16")
     return dict(zip(("train", "validation", "test"), parts, strict=True))
@@ -137,7 +135,7 @@ def open_dataset(path: Path, periodic: str = "auto") -> DataSet:
     if (abs(steps - np.rint(steps)) > 0.1).any() or steps.min() < 0.5:
         raise InputError(f"{path}: times must be distinct, and whole frames apart")
     edges = [0, *(np.flatnonzero(steps > 1.5) + 1), data.sizes["time"]]
-    spans = [(a, b) for a, b in zip(edges, edges[1:], strict=False) if b - a >= 16]
+    spans = [(a, b) for a, b in pairwise(edges) if b - a >= 16]
     if not spans:
         raise InputError(f"{path} is too short: it has no 16 consecutive frames")
     unfilled = System(domain), np.zeros(())
@@ -152,7 +150,7 @@ def open_dataset(path: Path, periodic: str = "auto") -> DataSet:
     for field, each in zip(domain.fields, values, strict=True):
         if not each.size or not np.isfinite(each).all() or not each.std():
             raise InputError(f"{path}: {field} must vary, and be missing only in fixed cells")
-    centre, deviation = np.float32([[each.mean(), each.std()] for each in values]).T
+    centre, deviation = np.array([[each.mean(), each.std()] for each in values], "float32").T
     scaled = (x - centre) / deviation
 
     named = set(periodic.split(",")) - {"", "none", "auto"}

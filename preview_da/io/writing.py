@@ -46,17 +46,17 @@ def state_file(
     domain, written = system.domain, 0
     names = {ours: x for source in sources for ours, x in source.encoding.get("names", {}).items()}
     descending = {dim for source in sources for dim in source.encoding.get("descending", ())}
-    flipped = [3 + axis for axis, dim in enumerate(domain.dims) if dim in descending]
+    flipped = tuple(3 + axis for axis, dim in enumerate(domain.dims) if dim in descending)
     rest = xr.Dataset(coords={"time": from_numbers(times, domain.dates)}, attrs=STAMP)
     for dim, values in domain.coords.items():
         rest.coords[dim] = values[::-1] if dim in descending else values
-    for dim in rest.coords:
-        rest[dim].attrs = _descriptions(str(dim), sources)
+    for dim in ("time", *domain.dims):
+        rest[dim].attrs = _descriptions(dim, sources)
     for source in sources:
         if "sample" in sizes and source.sizes.get("sample") == sizes["sample"]:
             rest.coords.update({n: c for n, c in source.coords.items() if c.dims == ("sample",)})
     rest.encoding["samples"] = "sample" in sizes
-    dims = {dim: sizes[dim] for dim in ("member", "sample") if dim in sizes}
+    dims: dict[str, int] = {dim: sizes[dim] for dim in ("member", "sample") if dim in sizes}
     dims |= {"time": len(times)} | dict(zip(domain.dims, domain.shape, strict=True))
 
     def append(states: np.ndarray) -> None:

@@ -85,7 +85,7 @@ def random_network(system: System, deviation: np.ndarray) -> Observer:
         std = noise * deviation * (rng.lognormal(0, 0.6, visible.shape) if uneven else 1)
         values = np.full(truth.shape, np.nan, "float32")
         for row in np.flatnonzero(np.isin(start + 1 + np.arange(len(truth)), np.cumsum(gaps))):
-            rng = np.random.default_rng([*seed, start + 1 + row])
+            rng = np.random.default_rng([*seed, start + 1 + int(row)])
             seen = visible & (rng.random(visible.shape) < share if moving else fixed)
             exact = apply_along_axes(matrices, truth[row : row + 1])[0]
             values[row] = np.where(seen, exact + std * rng.standard_normal(seen.shape), np.nan)

@@ -55,13 +55,13 @@ def interpolate(x: Array, positions: Array, periodic: tuple[bool, ...]) -> Array
     x, grid, corner = jnp.asarray(x), x.shape[:-1], jnp.floor(positions)
     fraction, corner, total = positions - corner, corner.astype(int), jnp.zeros(())
     for sides in product((0, 1), repeat=len(grid)):
-        index, weight = 0, 1.0
+        index, weight = jnp.zeros((), int), jnp.ones(())
         for axis, side in enumerate(sides):
             cell, size = corner[..., axis] + side, grid[axis]
             index = index * size + (cell % size if periodic[axis] else cell.clip(0, size - 1))
             weight = weight * (fraction[..., axis] if side else 1 - fraction[..., axis])
         rows = x.reshape(-1, x.shape[-1]).at[index].get(mode="promise_in_bounds")
-        total = total + jnp.asarray(weight)[..., None] * rows
+        total = total + weight[..., None] * rows
     return total
 
 
@@ -81,7 +81,7 @@ def look_ahead(
             return following, positions
         ends = jnp.concatenate([system.velocity(x), system.velocity(following)], -1)
 
-        def velocity(time: float, positions: Array) -> Array:
+        def velocity(time: Array, positions: Array) -> Array:
             start, end = jnp.split(interpolate(ends, positions, system.domain.periodic), 2, -1)
             return (1 - time) * start + time * end
 
@@ -97,5 +97,6 @@ def look_ahead(
 
     start = jax.lax.stop_gradient(x), cell_positions(x.shape[:-1])
     spans = jnp.stack([jnp.pad(leads[:-1], (1, 0)), leads], 1)
-    states, positions = jax.lax.stop_gradient(jax.lax.scan(leg, start, spans)[1])
+    ends: tuple[Array, Array] = jax.lax.scan(leg, start, spans)[1]
+    states, positions = jax.lax.stop_gradient(ends)
     return jnp.where(jnp.expand_dims(leads, range(1, x.ndim + 1)) == 0, x, states), positions

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -88,14 +89,14 @@ class System:
 
     domain: Domain
     simulator: Simulator | None = None
-    features: Callable[[Array], Array] = no_features
+    features: Callable[[Any], Array] = no_features
     static: np.ndarray | None = None
     valid: np.ndarray | None = None
     shifts: tuple[int, ...] | None = None
     solver: Callable[[Array], Array] | None = None
     velocity: Callable[[Array], Array] | None = None
-    views: dict[str, Callable[[Array], Array]] = field(default_factory=dict)
-    quantities: dict[str, Callable[[Array], Array]] = field(default_factory=dict)
+    views: dict[str, Callable[[Any], Array]] = field(default_factory=dict)
+    quantities: dict[str, Callable[[Any], Array]] = field(default_factory=dict)
 
     @property
     def static_channels(self) -> Array:
@@ -104,9 +105,10 @@ class System:
     def with_features(self, x: Array) -> Array:
         return jnp.concatenate([x, self.features(x)], -1)
 
-    def masked(self, x: Array, fill: Array | float = 0.0) -> Array:
+    def masked(self, x: Any, fill: Array | float = 0.0) -> Any:
         """`x`, with `fill` where a field does not exist."""
-        return x if self.valid is None else jnp.where(self.valid, x, fill)
+        where = np.where if isinstance(x, np.ndarray) else jnp.where
+        return x if self.valid is None else where(self.valid, x, fill)
 
 
 def trajectory(key: Array, simulator: Simulator, frames: int) -> Array:

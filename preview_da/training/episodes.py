@@ -91,7 +91,9 @@ def episodes(
         position = np.argmax(np.append(seen.arrived[:before][::-1], True)) if before else 0
         x0, horizon = truth[before], lookahead
         if varied:
-            horizon = rng.choice([lookahead, 0, rng.integers(lookahead + 1)], p=[0.65, 0.2, 0.15])
+            horizon = rng.choice(
+                [lookahead, 0, int(rng.integers(lookahead + 1))], p=[0.65, 0.2, 0.15]
+            )
             x0 = _blurred(rng, x0) if rng.random() < 0.3 else x0
         scalars = np.array(part == 0 or visit == 0), np.int32(position), np.int32(horizon)
         return Example(truth[before : before + frames + 1], seen[before:], x0, *scalars)

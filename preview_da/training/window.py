@@ -1,6 +1,7 @@
 """Training the window model of SDA and Joint AR."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -36,7 +37,7 @@ def train_window_model(
     @jax.jit
     def score(params: Any, model: WindowModel, held_out: np.ndarray) -> Array:
         keys = jax.random.split(key, len(held_out))
-        return batched(lambda *x: denoising_loss(params, model, *x, None)[0], keys, held_out).mean()
+        return batched(partial(denoising_loss, params, model), keys, held_out, None)[0].mean()
 
     params = fit(
         key,

@@ -19,7 +19,7 @@ def random_window(
     part: slice = slice(None),
 ) -> np.ndarray:
     """`part` of `span` consecutive frames, rolled by one of the system's symmetries."""
-    trajectory = data[rng.integers(len(data))]
+    trajectory = data[int(rng.integers(len(data)))]
     if len(trajectory) < span:
         raise InputError(f"training needs trajectories of {span} frames, not {len(trajectory)}")
     start = rng.integers(len(trajectory) - span + 1)

@@ -57,7 +57,7 @@ def test_the_gradient_through_the_checkpointed_scan_matches_finite_differences(f
         @jax.jit
         def loss(gains):
             def control(z, level, context, preview, u_prev):
-                return gains[level.index, 0] * z + gains[level.index, 1] * context.state
+                return gains[level.substep, 0] * z + gains[level.substep, 1] * context.state
 
             steered = preview_control(model.sampler(), Policy(lambda *_: None, control, 0.5, 5))
             return SEEN.costs(assimilate(KEY, steered, x0, SEEN).x).sum()
