@@ -3,6 +3,9 @@
 With μ = cos θ, σ = sin θ and x̂ = (z − σε)/μ, the guided noise estimate is
 
     ε̃ = ε + σ·∇_z ½Σ (y − H(x̂))² / (σ_y² + Γσ²/μ²)
+
+A step down that gradient is cut short where it would pass the minimum of a quadratic misfit.
+Otherwise a small Γ, or few steps, makes the sampler blow up.
 """
 
 from collections.abc import Callable
@@ -43,7 +46,7 @@ def guided_sample(
         mu = jnp.cos(omega * (1 - i / guidance.steps)) ** power
         return jnp.arctan2(jnp.sqrt(1 - mu**2 + 1e-6), mu)
 
-    def epsilon(z: Array, theta: Array) -> Array:
+    def epsilon(z: Array, theta: Array, stride: Array) -> Array:
         mu, sigma = jnp.cos(theta), jnp.sin(theta)
 
         def cost(z: Array) -> tuple[Array, Array]:
@@ -51,16 +54,18 @@ def guided_sample(
             variance = guidance.floor**2 + guidance.gamma * (sigma / mu) ** 2
             return misfit(mu * z - sigma * v, variance), sigma * z + mu * v
 
-        gradient, unguided = jax.grad(cost, has_aux=True)(z)
-        return unguided + sigma * gradient
+        (value, unguided), gradient = jax.value_and_grad(cost, has_aux=True)(z)
+        longest = 2 * value / (stride * jnp.sum(gradient**2) + 1e-30)
+        return unguided + jnp.minimum(sigma, longest) * gradient
 
     def call(n: Array, z: Array) -> Array:
         """One call of the network: a predictor step, or one of the corrections that follow it."""
         i, correction = jnp.divmod(n, guidance.corrections + 1)
         before, after = angle(i), angle(i + 1)
-        e = epsilon(z, jnp.where(correction > 0, after, before))
         ratio = jnp.cos(after) / jnp.cos(before)
-        predicted = ratio * z + (jnp.sin(after) - ratio * jnp.sin(before)) * e
+        stride = ratio * jnp.sin(before) - jnp.sin(after)
+        e = epsilon(z, jnp.where(correction > 0, after, before), stride / ratio)
+        predicted = ratio * z - stride * e
         delta = guidance.tau / jnp.mean(e**2)
         noise = jax.random.normal(jax.random.fold_in(key, n + 1), shape)
         corrected = z - jnp.sin(after) * (delta * e + jnp.sqrt(2 * delta) * noise)
