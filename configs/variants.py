@@ -12,17 +12,23 @@ def hybrid(config: ConfigDict) -> None:
 
 def paper(config: ConfigDict) -> None:
     """The paper as written. It needs an accelerator."""
-    config.data.train.update(count=819, frames=64)
-    config.data.validation.update(count=102, frames=64)
+    if "path" not in config.data:
+        config.data.train.update(count=819, frames=64)
+        config.data.validation.update(count=102, frames=64)
     config.test.count = 103
     config.forecaster.architecture.update(
         core="none", denoiser_widths=(128, 256, 384), denoiser_blocks=3
     )
     config.forecaster.denoiser.update(steps=1_000_000, batch=32, learning_rate=1e-3)
     config.controller.design.update(
-        reach=15, innovation=False, gamma=0.1, reader_widths=(128, 256), planner_widths=(128, 256)
+        reach=15,
+        arrivals=1,
+        innovation=False,
+        gamma=0.1,
+        reader_widths=(128, 256),
+        planner_widths=(128, 256),
     )
-    config.controller.design.head_width = 128
+    config.controller.design.update(lookahead=15, adaptive=False, head_width=128)
     config.controller.objective.full_state = 0.0
     config.controller.curriculum.update(tasks=config.task, window=16, episode=1)
     config.controller.schedule.update(steps=100_000, batch=16, learning_rate=1e-3)

@@ -1,12 +1,11 @@
 """Each `config.method`, built from the library, the weights and `config.baselines`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from preview_da.assimilation.base import free_forecast
 from preview_da.assimilation.enkf import enkf
@@ -22,17 +21,11 @@ from preview_da.assimilation.var4d import var4d
 from preview_da.errors import InputError
 from preview_da.generative.guidance import Guidance
 from preview_da.generative.sampler import as_transition
-from preview_da.observations.networks import MAX_NOISE
-from preview_da.observations.preview import furthest_lead
-from preview_da.observations.quality import value_scale
-from preview_da.observations.streams import Observations, Stream, compact, pieces
-from preview_da.observations.tasks import Task
+from preview_da.observations.streams import compact
 
-from . import models
+from . import models, scope
 from .job import Job
-
-Seen = Sequence[Observations | Stream]
-EXACT = 2e-3  # Noise below this share of a field's deviation is below the forecaster's own error.
+from .scope import Seen
 
 
 @dataclass
@@ -41,7 +34,7 @@ class Method:
 
     `settings` are arguments of the compiled program, so changing them compiles nothing.
     `ensemble` is the number of members, for a method that keeps some. `lookahead` is the
-    controller's.
+    controller's. A method that is not `random` gives a single estimate.
     """
 
     build: Callable[[Any, dict[str, Any]], Any]
@@ -70,51 +63,23 @@ class Method:
         return join(list(self.chunks(seed, first, seen, members)))
 
 
-def _lookahead(job: Job) -> int:
-    design, chosen = job.config.controller.design, job.config.lookahead
-    return design.lookahead if chosen is None else chosen
-
-
-def _check_trained_for(job: Job, seen: Seen, deviation: Array) -> None:
-    section, general = job.config.controller, "use --config=general, which takes any network"
-    if _lookahead(job) != section.design.lookahead and not section.design.adaptive:
-        raise InputError(f"this controller has a fixed look-ahead: {general}")
-    if _lookahead(job) > section.design.lookahead:
-        raise InputError(f"this controller looks at most {section.design.lookahead} frames ahead")
-    names = list(dict.fromkeys(section.curriculum.tasks.split(",")))
-    for piece in (piece for stream in seen for piece in pieces(stream) if piece.arrived.any()):
-        scale = value_scale(
-            piece[piece.arrived.argmax()].measure,
-            0 * deviation,
-            deviation,
-            job.system.domain.state_shape,
-        )
-        noise = float(np.median((piece.noise_std / np.asarray(scale))[piece.mask]))
-        if "random" in names:
-            if noise > 1.5 * MAX_NOISE:
-                raise InputError(
-                    f"noise_std is {noise:.2g} of the fields' deviation, and the controller was "
-                    f"trained for up to {MAX_NOISE}: use --config.method=letkf"
-                )
-        elif noise > EXACT or not any(Task.named(name).describes(piece) for name in names):
-            raise InputError(
-                f"this controller knows only exact, complete {', '.join(names)}: {general}"
-            )
-
-
 def _control(job: Job, seen: Seen, lead: int) -> Method:
     config, forecaster = job.config, models.forecaster(job)
     # The paper's tasks go without recovery, so that only the control brings observations in.
     recovers = config.controller.design.adaptive
-    weights = forecaster, models.controller(job, forecaster), models.climate(job) if recovers else None
-    _check_trained_for(job, seen, forecaster.scales.state)
+    weights = (
+        forecaster,
+        models.controller(job, forecaster),
+        models.climate(job) if recovers else None,
+    )
+    scope.check(job, seen, forecaster.scales.state)
 
     def build(weights: Any, _: Any) -> Any:
         forecaster, controller, climate = weights
-        policy = controller.policy(forecaster, _lookahead(job))
+        policy = controller.policy(forecaster, scope.lookahead(job))
         return operational(forecaster, policy, climate, config.members > 1, **config.sampler)
 
-    return Method(build, weights, _controller_lead(job, seen), lookahead=_lookahead(job))
+    return Method(build, weights, scope.lead(job, seen), lookahead=scope.lookahead(job))
 
 
 def _none(job: Job, seen: Seen, lead: int) -> Method:
@@ -199,12 +164,6 @@ METHODS: dict[str, Callable[[Job, Seen, int], Method]] = {
 }
 
 
-def _controller_lead(job: Job, seen: Seen) -> int:
-    design = job.config.controller.design
-    reach = min(design.reach, _lookahead(job))
-    return max(furthest_lead(stream, reach, design.arrivals) for stream in seen)
-
-
 def check_name(name: str) -> None:
     if name not in METHODS:
         raise InputError(f"unknown method {name!r}: choose from {', '.join(METHODS)}")
@@ -214,4 +173,4 @@ def make_method(job: Job, name: str, seen: Seen) -> Method:
     """Baselines look as far ahead as the controller really does, unless `baselines.lead` is set."""
     check_name(name)
     lead = job.config.baselines.lead
-    return METHODS[name](job, seen, _controller_lead(job, seen) if lead is None else lead)
+    return METHODS[name](job, seen, scope.lead(job, seen) if lead is None else lead)

@@ -74,14 +74,16 @@ def operational(
     def step(key: Array, state: State, window: Observations) -> tuple[State, Info]:
         context = sampler.prepare(state.x)
         scale = value_scale(window[0].measure, scales.centre, scales.state, state.x.shape)
-        forecast, arrival = context.mean, screened(window[0], context.mean, scale)
+        drawn, _ = draw(jax.random.fold_in(key, 2**31), sampler, context)
+        forecast = context.mean if forecaster.has_mean else drawn
+        arrival = screened(window[0], forecast, scale)
         used, offered = arrival.mask.sum(), window.mask[0].sum()
         misfit = jnp.where(2 * used < offered, jnp.inf, unexplained(arrival, forecast, scale))
         off_track = misfit > OFF_TRACK
         innovation = jnp.sqrt(jnp.sum((arrival.innovation(forecast) / scale) ** 2) / used)
         if member:
             window = _perturbed(window, state)
-            drawn, _ = draw(jax.random.fold_in(key, 2**31), sampler, context)
+        if member and forecaster.has_mean:
             context = forecaster.context(state.x, jnp.where(window.arrived.any(), drawn, forecast))
 
         steered = preview_control(sampler._replace(prepare=lambda x: context), policy)

@@ -11,7 +11,7 @@ from jax import Array
 
 from preview_da.errors import InputError
 from preview_da.generative import ddim
-from preview_da.generative.sampler import Level, Sampler
+from preview_da.generative.sampler import Level, Sampler, as_transition
 from preview_da.networks.spectral import QuadraticDynamics
 from preview_da.networks.unet import UNet
 from preview_da.systems.base import System, identity
@@ -87,6 +87,10 @@ class Forecaster:
     architecture: Architecture = flax.struct.field(pytree_node=False)
 
     @property
+    def has_mean(self) -> bool:
+        return self.architecture.core != "none"
+
+    @property
     def dynamics(self) -> QuadraticDynamics:
         domain, design = self.system.domain, self.architecture
         latent = tuple(round(size * design.refinement) for size in domain.shape)
@@ -127,7 +131,7 @@ class Forecaster:
 
     def mean(self) -> Callable[[Array], Array]:
         """The deterministic forecast `x -> x_next`."""
-        if self.architecture.core == "none":
+        if not self.has_mean:
             return lambda x: jnp.broadcast_to(self.scales.centre, x.shape)
         first_guess = self.first_guess()
 
@@ -142,13 +146,15 @@ class Forecaster:
         return forecast
 
     def deterministic(self) -> Transition:
-        """The mean forecast, as a Transition that ignores its key."""
+        """The mean forecast, as a Transition that ignores its key. Without one, a draw."""
+        if not self.has_mean:
+            return as_transition(self.sampler())
         mean = self.mean()
         return lambda key, x: mean(x)
 
     def context(self, x: Array, mean: Array) -> Context:
         x = self.system.masked(x, self.scales.centre)
-        if self.architecture.core == "none":
+        if not self.has_mean:
             channels = [self.describe(x), self.system.static_channels]
             return Context(x, mean, jnp.concatenate(channels, -1))
         return Context(x, mean, self.describe(mean))
@@ -194,7 +200,7 @@ def init_forecaster(key: Array, system: System, architecture: Architecture) -> F
     keys = jax.random.split(key, 3)
     inputs = jnp.concatenate([x, model.context(x, x).condition], -1)
     params = {"denoiser": model.denoiser.init(keys[0], inputs, jnp.zeros(1))}
-    if architecture.core != "none":
+    if model.has_mean:
         params["mean"] = model.corrector.init(keys[1], model.corrector_inputs(x, x))
     if architecture.core == "spectral":
         params["core"] = model.dynamics.init(keys[2], system.static_channels)

@@ -159,11 +159,12 @@ def train_forecaster(
     model = rescale(centre=centre, state=_rms(pairs - centre), detail=_rms(fine))
     if model.architecture.core == "spectral":
         model = train("core", core_loss, {"core"})
-    if model.architecture.core != "none":
+    if model.has_mean:
         model = rescale(guess=_one_step_error(Forecaster.first_guess, model, pairs))
         model = train("mean", rollout_loss, {"core", "mean"})
         noisy = partial(rollout_loss, noise=recipe.noise)
         model = train("rollout", noisy, {"core", "mean"}, recipe.frames)
     model = rescale(residual=_one_step_error(Forecaster.mean, model, pairs))
     model = train("denoiser", denoiser_loss, {"denoiser"})
-    return calibrate(key, model, pairs[:SAMPLE, 0])
+    # Scaling a draw of the whole state would scale its mean too.
+    return calibrate(key, model, pairs[:SAMPLE, 0]) if model.has_mean else model

@@ -100,7 +100,7 @@ def test_a_mistake_gets_one_message_and_writes_nothing(cli, arguments, message):
 
 
 @pytest.mark.parametrize("name", names())
-@pytest.mark.parametrize("variant", ["smoke", "hybrid,smoke"])
+@pytest.mark.parametrize("variant", ["paper", "hybrid,smoke"])
 def test_overrides_win_over_every_config(name, variant):
     overrides = ["--config.forecaster.architecture.widths=(3,5)", "--config.baselines.oi.floor=7"]
     config, label = load_config(f"{name}:{variant}", overrides)
