@@ -45,7 +45,7 @@ class Withheld:
         centre, deviation, _ = models.climate(self.job)
         for sample, members in enumerate(states):
             seen = self._part(True, sample, start, start + members.shape[1])
-            self.totals += _sums(seen, members.mean(0), centre, deviation)
+            self.totals += np.asarray(_sums(seen, members.mean(0), centre, deviation))
 
     def attributes(self) -> dict[str, float]:
         count, misfit, noise = self.totals

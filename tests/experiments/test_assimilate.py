@@ -16,10 +16,10 @@ def marked(data, noise=0.0, methods="x: y: point"):
     return xr.Dataset({name: x.assign_attrs(attrs) for name, x in noisy.items()})
 
 
-def masked(flow, stride=4, noise=0.0):
-    line = np.arange(64) % stride == 0
+def masked(flow, noise=0.0, every=4):
+    line = np.arange(64) % 4 == 0
     mask = xr.DataArray(np.outer(line, line), dims=("x", "y"))
-    return marked(flow.isel(time=slice(4, None, 4)).where(mask), noise)
+    return marked(flow.isel(time=slice(every, None, every)).where(mask), noise)
 
 
 def rmsd(analysis, flow, start=1):
@@ -118,10 +118,11 @@ def test_members_spread_as_far_as_they_err(run, flow):
 
 @pytest.mark.parametrize("table", [False, True])
 def test_cycles_with_a_late_report_equal_one_run(run, flow, table):
-    seen, members = masked(flow, noise=0.1)[{"time": slice(5)}], f"--config.members={2 - table}"
-    late = (seen.time == seen.time[2]) & (seen.x > 3)
-    parts = [seen, seen.where(~late)[{"time": slice(3)}], seen.where(late | (seen.time > 2.5))]
-    parts[2] = parts[2][{"time": slice(2, None)}]
+    # Frame 12's eastern half comes late, but before it is one of the two arrivals in the preview.
+    seen, members = masked(flow, 0.1, every=2)[{"time": slice(10)}], f"--config.members={2 - table}"
+    late = (seen.time == seen.time[5]) & (seen.x > 3)
+    early, later = seen.where(~late), seen.where(late | (seen.time > 2.5))
+    parts = [seen, early[{"time": slice(6)}], later[{"time": slice(5, None)}]]
     if table:
         frames = (part.to_dataarray().to_dataframe("value").dropna() for part in parts)
         parts = [frame.reset_index().assign(std=0.1) for frame in frames]
