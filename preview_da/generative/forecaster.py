@@ -141,7 +141,11 @@ class Forecaster:
             guess = first_guess(x)
             inputs = self.corrector_inputs(x, guess)
             change = jnp.asarray(self.corrector.apply(self.params["mean"], inputs))
-            return self.system.masked(guess + self.scales.guess * change, self.scales.centre)
+            x = guess + self.scales.guess * change
+            if self.system.fixed_mean and self.architecture.core != "solver":
+                # Data in which the mean never moves cannot teach a model to damp it.
+                x += self.scales.centre - x.mean(tuple(range(x.ndim - 1)))
+            return self.system.masked(x, self.scales.centre)
 
         return forecast
 

@@ -168,6 +168,7 @@ def open_dataset(path: Path, periodic: str = "auto") -> DataSet:
         replace(domain, periodic=tuple(wraps)),
         static=np.concatenate(static + [valid] * (not valid.all()), -1, dtype="float32"),
         valid=None if valid.all() else valid,
+        fixed_mean=bool(abs(scaled.mean(tuple(range(1, x.ndim - 1)))).max() < 1e-4),
     )
 
     def ready(piece: Trajectory) -> Trajectory | np.ndarray:

@@ -112,6 +112,7 @@ def kolmogorov(
         ),
         features=vorticity,
         static=np.stack([np.sin(phase), np.cos(phase)], -1).astype("float32"),
+        fixed_mean=True,
         shifts=(1, size // WAVENUMBER),
         solver=pseudo_spectral(
             size, refinement, viscosity, DRAG, lambda y: forcing * np.sin(WAVENUMBER * y), INTERVAL

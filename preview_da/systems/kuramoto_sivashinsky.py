@@ -31,4 +31,4 @@ def kuramoto_sivashinsky(
         return x - x.mean()
 
     domain = Domain(("u",), (size,), (0.0,), (length / size,), (True,), interval)
-    return System(domain, Simulator(initial, transition, spin_up), shifts=(1,))
+    return System(domain, Simulator(initial, transition, spin_up), fixed_mean=True, shifts=(1,))
