@@ -71,9 +71,9 @@ def twin(case: Case, frames: int, seed: int = 0) -> tuple[Assimilator, Array, Ob
     return case.method(case.simulator, climate), truth, seen
 
 
-def analysis_rmse(case: Case, frames: int) -> float:
+def analysis_rmse(case: Case, frames: int, seed: int = 0) -> float:
     """The mean over time of the RMS error over space, at the newest observation."""
-    method, truth, seen = twin(case, frames)
+    method, truth, seen = twin(case, frames, seed)
     info = jax.jit(assimilate, static_argnums=1)(jax.random.key(1), method, truth[0], seen)
     x = info.diagnostics.get("latest", info.x)[: frames - method.lookahead]
     error = (x.mean(1) if x.ndim > truth.ndim else x) - truth[1 + method.lookahead :]
@@ -82,4 +82,5 @@ def analysis_rmse(case: Case, frames: int) -> float:
 
 if __name__ == "__main__":
     for name, case in CASES.items():
-        print(f"| {name} | {case.published} | {analysis_rmse(case, 5000):.3f} |", flush=True)
+        low, _, median, _, high = sorted(analysis_rmse(case, 2000, seed) for seed in range(5))
+        print(f"| {name} | {case.published} | {median:.3f} | {low:.3f} to {high:.3f} |", flush=True)

@@ -47,7 +47,8 @@ def _table(path: Path, domain: Domain) -> pd.DataFrame:
         cells, number = [cell.strip() for cell in row], above + rows.line_num
         if any(cells[width:]):
             raise InputError(f"{path}, line {number}: there are more cells than columns")
-        if any(cells) and not cells[0].startswith("#") and cells != header:
+        comment = cells[:1] and re.match(r"#(\s|$)", cells[0])  # Not an error such as #REF!.
+        if any(cells) and not comment and cells != header:
             records[number] = (cells + [""] * width)[:width]
     table = pd.DataFrame.from_dict(records, "index", columns=range(width), dtype=object)
     table = pd.DataFrame({ours: table[header.index(theirs)] for ours, theirs in names.items()})

@@ -50,6 +50,7 @@ def test_a_table_reads_the_same_in_every_form(tmp_path, text):
         (CLEAN.split()[0], "no observed value"),
         (CLEAN.replace("6.2", "62"), "line 3: x '62' is outside the domain"),
         (CLEAN.replace(",v,", ",w,"), "line 3: variable 'w'"),
+        (CLEAN.replace("0.6,", "#REF!,"), "line 3: time '#REF!' is not a number"),
         (CLEAN.replace("-0.5", "low"), "line 2: value 'low' is not a number"),
         (CLEAN.replace("-0.5", "-0,5"), "line 2: there are more cells"),
         (CLEAN.replace(",0.1", ",-0.1"), "is negative"),
