@@ -86,7 +86,8 @@ def trajectory_scores(members: np.ndarray, truth: np.ndarray, system: System) ->
     scores["decorrelation_time"] = decorrelation_frames(mean, scaled) * domain.interval
     shells = slice(1, min(domain.shape) // 2)
     drawn, true = (spectrum(x, len(domain.shape))[shells] for x in (draw, scaled))
-    scores["spectrum_error"] = float(np.mean(np.abs(drawn / true - 1)))
+    resolved = true > 1e-8 * true.max()  # Weaker shells hold only rounding errors.
+    scores["spectrum_error"] = float(np.mean(np.abs(drawn[resolved] / true[resolved] - 1)))
     scores["total_variation_error"] = _relative(
         *(total_variation(x, domain.periodic) for x in (draw, scaled))
     )
