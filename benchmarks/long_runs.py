@@ -38,9 +38,8 @@ def main() -> None:
         worst = np.abs(ours / theirs - 1)[1:17].max()
         print(f"{hybrid=}: energy {ours.sum() / theirs.sum():.2f}, spectrum within {worst:.0%}")
         draws = free(weights[0], 0, truth[:-1:10], [streams[0][:1]] * 100, members=4).states
-        print(
-            f"  spread/skill {metrics.spread_skill(draws[:, :, 0].swapaxes(0, 1), truth[1::10]):.2f}"
-        )
+        ratio = metrics.spread_skill(draws[:, :, 0].swapaxes(0, 1), truth[1::10])
+        print(f"  spread/skill {ratio:.2f}")
         analyses = Runner(steered)(weights, 0, truth[[0] * len(TASKS)], streams).states[:, 0]
         for name, error in zip(TASKS, analyses - truth[1:], strict=True):
             first, last, whole = (metrics.rmsd(x) for x in (error[:60], error[-100:], error))

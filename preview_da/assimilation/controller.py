@@ -20,6 +20,7 @@ from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
 
 WINDOW = 16  # Leads and positions are measured in windows of this many frames.
+DENSE = 0.2  # The share of the state's size from which an arrival counts as dense.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,15 @@ def _network(design: Design, forecaster: Forecaster) -> ControlNet:
     return ControlNet(len(domain.fields), domain.periodic, *widths)
 
 
+def _needed(window: Observations, size: int) -> Observations:
+    """Without later arrivals if the present frame is seen exactly and densely.
+
+    They then add nothing, and reading them as well makes the controller overcorrect.
+    """
+    exact = window.mask[0] & (window.noise_std[0] == 0)
+    return window.only((jnp.arange(window.frames) == 0) | (exact.sum() < DENSE * size))
+
+
 def _policy(
     network: Any, design: Design, forecaster: Forecaster, horizon: int | Array | None = None
 ) -> Policy:
@@ -100,7 +110,7 @@ def _policy(
         return size * interpolate(message, drift, system.domain.periodic), size
 
     def survey(context: Context, window: Observations, position: Array) -> Plan:
-        preview = nearest(window[: design.reach + 1], design.arrivals)
+        preview = nearest(_needed(window[: design.reach + 1], context.mean.size), design.arrivals)
         leads = jnp.where(preview.active & design.innovation, preview.leads, 0)
         states, drifts = look_ahead(system, mean, context.mean, leads)
         position = jnp.minimum(position, WINDOW)

@@ -94,6 +94,11 @@ def test_a_cold_or_wrong_start_finds_the_track(run, flow):
     assert rmsd(run("general", masked(flow), first=wrong), flow, 30) < 0.02
 
 
+def test_the_general_controller_does_not_overcorrect_on_dense_exact_arrivals(run, flow):
+    means = marked(flow.isel(time=slice(1, None)).coarsen(x=2, y=2).mean(), methods="x: y: mean")
+    assert rmsd(run("general", means), flow) < 0.004
+
+
 def test_outliers_are_counted_and_a_lost_track_is_flagged(run, flow):
     seen = masked(flow, noise=0.1)
     seen.u[3, 8, 8], seen.v[5, 0, 4] = -9999, seen.v[5, 0, 4] + 4
