@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import jax
@@ -12,6 +13,12 @@ from preview_da.systems.kuramoto_sivashinsky import kuramoto_sivashinsky
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Parallel workers inherit these: one BLAS thread each, and programs compiled only once."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache/jax"))
 
 
 def shaken(params, size=0.05):

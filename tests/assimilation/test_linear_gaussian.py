@@ -61,17 +61,17 @@ def fixed_lag(lag):
     ("update", "lag", "patch"), [(letkf, 0, None), (letkf, 2, 3), (enkf, 2, 2)]
 )
 def test_ensembles_match_the_kalman_filter_and_smoother(update, lag, patch):
-    method = update(stochastic, Ensemble(64, (True,), patch=patch, lag=lag))
+    method = update(stochastic, Ensemble(200, (True,), patch=patch, lag=lag))
     run = jax.jit(lambda key: assimilate(key, method, X0, SEEN).x)
-    runs = np.stack([run(key) for key in jax.random.split(KEY, 80)])
+    runs = np.stack([run(key) for key in jax.random.split(KEY, 30)])
     mean, deviation = fixed_lag(lag)
     np.testing.assert_allclose(runs.mean((0, 2)), mean, atol=0.07)
     np.testing.assert_allclose(runs.std(2).mean(0), deviation, rtol=0.05)
 
 
 def test_the_runner_lines_up_a_lagged_ensemble_s_frames():
-    run = Runner(lambda _: letkf(stochastic, Ensemble(64, (True,), patch=None, lag=2)), True)
-    states = run(None, 0, np.stack([X0] * 80), [SEEN] * 80).states
+    run = Runner(lambda _: letkf(stochastic, Ensemble(200, (True,), patch=None, lag=2)), True)
+    states = run(None, 0, np.stack([X0] * 30), [SEEN] * 30).states
     np.testing.assert_allclose(states.mean((0, 1)), fixed_lag(2)[0], atol=0.07)
 
 
