@@ -35,7 +35,7 @@ def paper(config: ConfigDict) -> None:
 
 
 def smoke(config: ConfigDict) -> None:
-    """Tiny: it checks an installation in about a minute, and its results mean nothing."""
+    """Tiny: it checks an installation in a minute or two, and its results mean nothing."""
     if "refinement" in config.system:
         config.system.update(refinement=1, spin_up=16)
     if "path" not in config.data:
