@@ -33,9 +33,10 @@ setup(
         "optax>=0.2.6",
         "orbax-checkpoint",
         "pandas>=2",
+        "scipy",
         "tensorboardX",
         "tqdm",
-        "xarray",
+        "xarray>=2025.7.1",
         "zarr>=3",
     ],
     extras_require={

@@ -12,6 +12,7 @@ def defaults() -> ConfigDict:
     tasks = "masked_s4,masked_s2,downsample_x4,downsample_x2,masked_s8,masked_s4,masked_s2"
     return ConfigDict(
         dict(
+            experiment="assimilation",
             task="masked_s4",
             method="control",
             members=1,
@@ -20,6 +21,9 @@ def defaults() -> ConfigDict:
             lookahead=placeholder(int),
             withhold=0.0,
             animation=False,
+            noise="white",
+            schedule="min_lipschitz",
+            integrator="exponential",
             train="forecaster,controller",
             checkpoint_every=1000,
             test=dict(count=8, frames=60, noise_std=0.0),
@@ -27,7 +31,7 @@ def defaults() -> ConfigDict:
             data=dict(
                 seed=0, train=dict(count=40, frames=256), validation=dict(count=8, frames=128)
             ),
-            sampler=dict(steps=3, eta=0.0),
+            sampler=dict(steps=3, eta=0.0, stiffness=0.0, diffusion="optimal"),
             forecaster=dict(
                 architecture=dict(
                     core="spectral",
@@ -37,6 +41,8 @@ def defaults() -> ConfigDict:
                     blocks=4,
                     denoiser_widths=(12,),
                     denoiser_blocks=1,
+                    process="ddim",
+                    coarsen=1,
                 ),
                 core=schedule(5000, 2, 0.01),
                 mean=schedule(14000, 2, 0.01),
@@ -61,6 +67,17 @@ def defaults() -> ConfigDict:
                 objective=dict(beta=float("inf"), divergence="energy", full_state=1.0),
                 curriculum=dict(tasks=tasks + ",downsample_x8", window=4, episode=15, seed=0),
                 schedule=schedule(4000, 2, 0.01),
+                start="",
+            ),
+            flow=dict(
+                design=dict(
+                    widths=(32, 48, 64),
+                    blocks=1,
+                    noises="white,spectrum,rough",
+                    per_wavenumber=False,
+                ),
+                schedule=schedule(15000, 4, 0.01),
+                seed=0,
             ),
             window=dict(
                 design=dict(frames=5, widths=(56, 64, 64), blocks=1),
@@ -72,6 +89,11 @@ def defaults() -> ConfigDict:
                 tasks="masked_s2,masked_s4,downsample_x2,downsample_x4",
                 methods="control,none,oi,enkf,letkf,4dvar,4dvar_strong,tto,joint_ar,sda",
                 count=10,
+                members=64,
+                sizes=(),
+                steps=(),
+                noises="white,spectrum,rough",
+                schedules="linear,min_lipschitz",
                 fewer={"enkf": 2, "letkf": 2}
                 | dict.fromkeys(("4dvar", "4dvar_strong", "tto", "joint_ar", "sda"), 1),
             ),
@@ -85,6 +107,8 @@ def defaults() -> ConfigDict:
                 "tto": dict(penalty=0.1, learning_rate=0.04, iterations=50),
                 "sda": dict(steps=256, corrections=1, tau=0.5, gamma=0.01, floor=0.01),
                 "joint_ar": dict(steps=128, gamma=0.1, floor=0.01),
+                "pnp_dm": dict(iterations=64, calls=2, start=3.0, end=0.02),
+                "dps": dict(steps=128, gamma=0.1, floor=0.01),
             },
         )
     )

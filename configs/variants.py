@@ -12,13 +12,15 @@ def hybrid(config: ConfigDict) -> None:
 
 def paper(config: ConfigDict) -> None:
     """The paper as written. It needs an accelerator."""
+    if config.experiment != "assimilation":  # Those configs set their own.
+        return
     if "path" not in config.data:
         config.data.train.update(count=819, frames=64)
         config.data.validation.update(count=102, frames=64)
     config.test.count = 103
-    config.forecaster.architecture.update(
-        core="none", denoiser_widths=(128, 256, 384), denoiser_blocks=3
-    )
+    if config.forecaster.architecture.process == "ddim":
+        config.forecaster.architecture.core = "none"
+    config.forecaster.architecture.update(denoiser_widths=(128, 256, 384), denoiser_blocks=3)
     config.forecaster.denoiser.update(steps=1_000_000, batch=32, learning_rate=1e-3)
     config.controller.design.update(
         reach=15,
@@ -36,12 +38,14 @@ def paper(config: ConfigDict) -> None:
 
 def smoke(config: ConfigDict) -> None:
     """Tiny: it checks an installation in a minute or two, and its results mean nothing."""
-    if "refinement" in config.system:
+    if "refinement" in config.system and "spin_up" in config.system:
         config.system.update(refinement=1, spin_up=16)
     if "path" not in config.data:
         config.data.train.update(count=4, frames=32)
         config.data.validation.update(count=1, frames=20)
     config.test.update(count=2, frames=16)
+    config.flow.design.update(widths=(8,), blocks=0)
+    config.flow.schedule.steps = 50
     config.forecaster.architecture.update(
         substeps=4, widths=(8,), blocks=0, denoiser_widths=(8,), denoiser_blocks=0
     )

@@ -1,90 +1,49 @@
 """--mode=assimilate: from a file of observations to a file of states."""
 
-import json
 import logging
-from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from preview_da.assimilation.operational import State
-from preview_da.assimilation.runner import Result, join
+from preview_da.assimilation.runner import join
 from preview_da.errors import InputError, LostTrackError
-from preview_da.io.observations import open_reports
-from preview_da.io.restart import Restart, read_restart, write_restart
+from preview_da.io.files import locked
+from preview_da.io.observations import Reports, open_reports
+from preview_da.io.restart import read_restart, write_restart
 from preview_da.io.states import from_numbers
-from preview_da.observations.streams import Stream
 
-from . import diagnostics, start
+from . import cycling, diagnostics, start
 from .job import Job
-from .methods import Method, make_method
+from .methods import make_method
 from .outputs import check_output, open_output
 
 log = logging.getLogger("preview_da")
 
 
-def _identity(job: Job, method: Method) -> str:
-    """What must stay the same for split runs to equal one."""
-    hashes = {kind: used["hash"] for kind, used in job.used.items()}
-    settings = {name: job.config[name] for name in ("seed", "members", "withhold")}
-    return json.dumps(hashes | settings | {"lookahead": method.lookahead}, sort_keys=True)
-
-
-def _chunks(
-    job: Job, method: Method, x: np.ndarray, seen: list[Stream], restart: Restart | None
-) -> Iterator[Result]:
-    config = job.config
-    if restart is None:
-        return method.chunks(config.seed, x[:, 0], seen, config.members)
-    if restart.identity != _identity(job, method):
-        raise InputError(
-            f"the restart file was written with {restart.identity}, not {_identity(job, method)}"
-        )
-    state = State(x, restart.position, np.full_like(restart.position, restart.frame), restart.seed)
-    return method.chunks(config.seed, state, seen, config.members, resumed_at=restart.frame)
-
-
-def run(
-    job: Job,
-    observations: Path | None = None,
-    initial_state: Path | None = None,
-    output: Path | None = None,
-    restart: Path | None = None,
-) -> None:
-    config, domain = job.config, job.system.domain
-    output = check_output(output, observations, initial_state, restart)
-    if observations is None:
-        raise InputError("--observations=FILE is missing")
-    if restart and config.method != "control":
-        raise InputError("--restart needs --config.method=control")
-    reports = open_reports(observations, domain)
-    previous = read_restart(restart) if restart and restart.exists() else None
-    if previous:
-        log.info("continuing from frame %d of %s", previous.frame, restart)
-        begun = start.resumed(job, reports, previous)
-    else:
-        begun = (
-            start.warm(job, reports, initial_state) if initial_state else start.cold(job, reports)
-        )
-
+def _analyse(job: Job, begun: start.Start, output: Path, restart: Path | None, cycle: str) -> None:
+    config, domain, previous = job.config, job.system.domain, begun.restart
     rows = begun.reports.frames(begun.origin, domain) - begun.frame
     last = int(rows.max())
     frames = last + config.forecast_frames
     streams = begun.reports.streams(job.system, begun.origin, begun.frame, frames)
     if not any(stream.arrived.any() for stream in streams):
-        raise InputError(f"{observations} holds no observed value")
+        raise InputError(f"{begun.reports.path} holds no observed value")
     withheld = diagnostics.Withheld(job, streams, begun.frame)
     method = make_method(job, config.method, withheld.rest)
     final = max(last - method.lookahead, 0) if restart else frames
     times = begun.origin + domain.interval * (begun.frame + np.arange(frames + 1))
     times[rows] = begun.reports.times
+    first = cycling.state_of(job, method, previous) if previous else begun.x[:, 0]
+    resumed_at = previous.frame if previous else None
 
-    sources, summaries, done = (*begun.sources, begun.reports.data), [], 0
-    final_x = begun.x
-    with open_output(job, output, times, len(streams), sources) as (append, rest):
-        append(begun.x[:, :, None])
-        for chunk in _chunks(job, method, begun.x, withheld.rest, previous):
+    sources, summaries, done, final_x = (*begun.sources, begun.reports.data), [], 0, begun.x
+    shown = times if begun.frame >= 0 else times[1:]
+    with open_output(job, output, shown, len(streams), sources) as (append, rest):
+        if begun.frame >= 0:
+            append(begun.x[:, :, None])
+        for chunk in method.chunks(config.seed, first, withheld.rest, config.members, resumed_at):
             append(chunk.states)
             withheld.score(chunk.states, done)
             if done < final <= done + chunk.states.shape[2]:
@@ -102,13 +61,8 @@ def run(
     log.info("wrote %s: sampling took %.2f s", output, result.sampling_seconds)
 
     if restart:
-        position, seed = (result.diagnostics[name] for name in ("position", "seed"))
-        earlier = previous.position if previous else np.zeros_like(position[..., 0])
-        position = position[..., final - 1] if final else earlier
-        where = begun.frame + final, begun.origin, _identity(job, method)
-        pending = begun.reports.where(rows > final).data.compute()
-        saved = Restart(final_x, position, seed[..., 0], streaks[:, final], *where, pending)
-        write_restart(restart, saved)
+        ending = final, final_x, result.diagnostics, streaks[:, final], cycle
+        write_restart(restart, cycling.following(job, method, begun, *ending))
     if lost.any():
         frame, sample = np.argwhere(lost.T)[0]
         raise LostTrackError(
@@ -116,3 +70,31 @@ def run(
             f"forecasts stay far from the observations. {output} flags those frames as `lost`. "
             "Check the observations' units, times and noise_std."
         )
+
+
+def _fresh(job: Job, reports: Reports, initial_state: Path | None) -> start.Start:
+    return start.warm(job, reports, initial_state) if initial_state else start.cold(job, reports)
+
+
+def run(
+    job: Job,
+    observations: Path | None = None,
+    initial_state: Path | None = None,
+    output: Path | None = None,
+    restart: Path | None = None,
+) -> None:
+    output = check_output(output, observations, initial_state, restart)
+    if observations is None:
+        raise InputError("--observations=FILE is missing")
+    if restart and job.config.method != "control":
+        raise InputError("--restart needs --config.method=control")
+    reports = open_reports(observations, job.system.domain)
+    with locked(restart.with_name(f".{restart.name}.lock")) if restart else nullcontext():
+        cycle = cycling.cycle_name(reports, output) if restart else ""
+        if not (restart and restart.exists()):
+            return _analyse(job, _fresh(job, reports, initial_state), output, restart, cycle)
+        previous = read_restart(restart)
+        if previous.cycle == cycle and output.exists():
+            return log.info("%s already holds this cycle, and %s stays as it is", restart, output)
+        log.info("continuing from frame %d of %s", previous.frame, restart)
+        _analyse(job, start.resumed(job, reports, previous), output, restart, cycle)

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import platform
 from typing import Any
 
 import jax
@@ -18,7 +17,7 @@ from preview_da.parallel import workers
 from . import flops
 from .job import Job, Twin
 from .methods import Method, check_name, make_method
-from .outputs import REPORT_VERSION, save_figure
+from .outputs import hardware, report_header, save_figure
 from .report import markdown
 
 log = logging.getLogger("preview_da")
@@ -108,12 +107,8 @@ def run(job: Job) -> None:
     names = sorted(settings.methods.split(","), key=lambda name: name != "control")
     for name in names:
         check_name(name)
-    report = {"format_version": REPORT_VERSION, **job.provenance(), "config": job.config.to_dict()}
+    report: dict[str, Any] = report_header(job) | {"hardware": hardware()}
     report["frames"], report["matmul_rate"] = job.config.test.frames, flops.matmul_rate()
-    report["hardware"] = (
-        f"{len(workers())} × {jax.local_devices()[0].device_kind} ({platform.machine()}), "
-        f"jax {jax.__version__}"
-    )
     report["rows"], report["weights"] = [], {}
     for task in settings.tasks.split(","):
         other = job.with_setting("task", task).with_setting("test.count", settings.count)

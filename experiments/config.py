@@ -19,6 +19,11 @@ def names() -> list[str]:
     return sorted({path.stem for path in CONFIGS.glob("*.py")} - shared)
 
 
+def forecaster_label(config: ConfigDict) -> str:
+    architecture = config.forecaster.architecture
+    return "follmer" if architecture.process == "follmer" else architecture.core
+
+
 def task_label(config: ConfigDict) -> str:
     """Names what the baselines are tuned for."""
     return config.task + (f"_noise{config.test.noise_std:g}" if config.test.noise_std else "")
@@ -34,7 +39,10 @@ def load_config(spec: str, overrides: list[str]) -> tuple[ConfigDict, str]:
     if "configure" not in experiment:
         raise InputError(f"{path} must define configure(config)")
     shared = runpy.run_path(str(CONFIGS / "variants.py"))
-    variants = {name: shared[name] for name in shared["__all__"]}
+    variants: dict[str, list] = {}
+    for module in (shared, experiment):  # An experiment may add variants, or add to a shared one.
+        for name in module.get("__all__", ()):
+            variants.setdefault(name, []).append(module[name])
     chosen = chain.split(",") if chain else []
     if unknown := [name for name in chosen if name not in variants]:
         raise InputError(f"no variant {unknown[0]!r}: choose from {', '.join(variants)}")
@@ -42,7 +50,7 @@ def load_config(spec: str, overrides: list[str]) -> tuple[ConfigDict, str]:
     def build(baselines: dict[str, Any]) -> ConfigDict:
         config = runpy.run_path(str(CONFIGS / "defaults.py"))["defaults"]()
         config.baselines.update(baselines)
-        for change in (experiment["configure"], *(variants[name] for name in chosen)):
+        for change in (experiment["configure"], *(f for name in chosen for f in variants[name])):
             change(config)
         for override in overrides:
             _override(config, override)
@@ -50,7 +58,7 @@ def load_config(spec: str, overrides: list[str]) -> tuple[ConfigDict, str]:
 
     # The baselines' defaults depend on the forecaster and the task, and the user's choices win.
     draft, tuned = build({}), json.loads((CONFIGS / "tuned.json").read_text(encoding="utf-8"))
-    config = build(tuned.get(draft.forecaster.architecture.core, {}).get(task_label(draft), {}))
+    config = build(tuned.get(forecaster_label(draft), {}).get(task_label(draft), {}))
     _check(config)
     return config.lock(), "-".join([path.stem, *chosen])
 
@@ -91,3 +99,8 @@ def _check(config: ConfigDict) -> None:
     for name, bound in least.items():
         if config[name] is not None and not config[name] >= bound:
             raise InputError(f"{name} must be at least {bound}, not {config[name]}")
+    most = dict.fromkeys(("members", "forecast_frames", "test.count", "test.frames"), 100_000)
+    most |= {"sampler.steps": 10_000} | ({"system.size": 4096} if "size" in config.system else {})
+    for name, bound in most.items():
+        if isinstance(config[name], int) and config[name] > bound:
+            raise InputError(f"{name} must be at most {bound}, not {config[name]}")

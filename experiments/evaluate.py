@@ -1,5 +1,7 @@
 """--mode=evaluate: a twin experiment on freshly simulated or held-out trajectories."""
 
+import shutil
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from preview_da.io.files import atomic, write_json
 
 from .job import Job
 from .methods import make_method
-from .outputs import REPORT_VERSION, save_figure, score_text, table, write_run
+from .outputs import report_header, save_figure, score_text, table, write_run
 
 LABELS = {"control": "controlled", "none": "uncontrolled"}
 
@@ -38,10 +40,11 @@ def run(job: Job) -> None:
     save_figure(job.workdir / "figure.png", plots.comparison(job.system, seen[0], truth, means))
     if config.animation:
         runs = {"truth": truth[0]} | {name: states[0] for name, states in means.items()}
-        with atomic(job.workdir / "animation.gif") as partial:
-            plots.animation(job.system, runs).save(partial, "pillow", dpi=70)
-    report: dict[str, Any] = {"format_version": REPORT_VERSION, "task": config.task}
-    report |= job.provenance() | {"config": config.to_dict(), "weights": job.used, "scores": scores}
+        with TemporaryDirectory() as folder, atomic(job.workdir / "animation.gif") as partial:
+            named = f"{folder}/animation.gif"  # Matplotlib takes the format from the name.
+            plots.animation(job.system, runs).save(named, "pillow", dpi=70)
+            shutil.copyfile(named, partial)
+    report: dict[str, Any] = report_header(job) | {"task": config.task, "scores": scores}
     report["sampling_seconds"] = {name: result.sampling_seconds for name, result in results.items()}
     if config.forecast_frames:
         analysis = results[config.method].states.mean(1)

@@ -19,6 +19,7 @@ from preview_da.io.trajectories import load_trajectories, simulate
 from preview_da.io.weights import fingerprint
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
+from preview_da.parallel import is_primary
 from preview_da.systems.base import System
 from preview_da.systems.named import make_system
 
@@ -42,6 +43,7 @@ class Job:
     spec: str
     overrides: list[str]
     used: dict[str, Any] = field(default_factory=dict)
+    climate: Any = None
 
     @property
     def command(self) -> str:
@@ -61,7 +63,10 @@ class Job:
             return None
         if not self.config.data.path:
             raise InputError("--config.data.path=FILE is missing")
-        return open_dataset(Path(self.config.data.path), self.config.system.periodic)
+        snapshots = (
+            self.config.experiment != "assimilation" and "forecaster" not in self.config.train
+        )
+        return open_dataset(Path(self.config.data.path), self.config.system.periodic, snapshots)
 
     @cached_property
     def system(self) -> System:
@@ -78,7 +83,8 @@ class Job:
         folder = self.workdir / "data" / fingerprint([config.system.to_dict(), seed, frames])
 
         def progress(results: Iterable, total: int) -> Iterable:
-            return tqdm(results, f"simulating {split} data", total, unit="trajectory")
+            label = f"simulating {split} data"
+            return tqdm(results, label, total, unit="trajectory", disable=not is_primary())
 
         return simulate(folder, self.system, split, size.count, frames, seed, progress)
 

@@ -14,8 +14,10 @@ from preview_da.assimilation.joint_ar import joint_ar
 from preview_da.assimilation.letkf import letkf
 from preview_da.assimilation.oi import optimal_interpolation
 from preview_da.assimilation.operational import operational
+from preview_da.assimilation.pnp_dm import Annealing
 from preview_da.assimilation.runner import Result, Runner, join
 from preview_da.assimilation.sda import sda
+from preview_da.assimilation.snapshots import dps, snapshots, split_gibbs
 from preview_da.assimilation.tto import optimised_control
 from preview_da.assimilation.var4d import var4d
 from preview_da.errors import InputError
@@ -150,6 +152,28 @@ def _joint_ar(job: Job, seen: Seen, lead: int) -> Method:
     )
 
 
+def _snapshots(job: Job, posterior: Callable, settings: dict[str, Any]) -> Method:
+    def build(weights: Any, settings: dict[str, Any]) -> Any:
+        flow, forecaster = weights
+        transition = as_transition(forecaster.sampler(**job.config.sampler))
+        return snapshots(posterior(flow.prior(), settings), transition)
+
+    return Method(build, (models.flow(job), models.forecaster(job)), 0, settings)
+
+
+def _pnp_dm(job: Job, seen: Seen, lead: int) -> Method:
+    settings = job.config.baselines.pnp_dm.to_dict()
+    counts = settings.pop("iterations"), settings.pop("calls")
+    if min(counts) < 1:
+        raise InputError("pnp_dm needs at least one iteration and one call")
+    return _snapshots(job, lambda prior, s: split_gibbs(prior, Annealing(*counts, **s)), settings)
+
+
+def _dps(job: Job, seen: Seen, lead: int) -> Method:
+    settings = job.config.baselines.dps.to_dict()
+    return _snapshots(job, lambda prior, s: dps(prior, Guidance(**s)), settings)
+
+
 METHODS: dict[str, Callable[[Job, Seen, int], Method]] = {
     "control": _control,
     "none": _none,
@@ -161,6 +185,8 @@ METHODS: dict[str, Callable[[Job, Seen, int], Method]] = {
     "tto": _tto,
     "joint_ar": _joint_ar,
     "sda": _sda,
+    "pnp_dm": _pnp_dm,
+    "dps": _dps,
 }
 
 

@@ -7,10 +7,18 @@ from typing import Any
 from preview_da.assimilation.controller import Controller
 from preview_da.assimilation.covariance import Climate
 from preview_da.errors import InputError
+from preview_da.generative.flow import Flow
 from preview_da.generative.forecaster import Forecaster
 from preview_da.generative.window import WindowModel
 from preview_da.io import models as stored
-from preview_da.io.weights import SHIPPED, WeightFile, digest, fingerprint, weights_in
+from preview_da.io.weights import (
+    SHIPPED,
+    WeightFile,
+    digest,
+    fingerprint,
+    weights_in,
+    without_implied,
+)
 from preview_da.training.covariance import Covariances
 
 from .config import task_label
@@ -21,7 +29,8 @@ log = logging.getLogger("preview_da")
 
 def settings(job: Job, *sections: str, **more: Any) -> dict[str, Any]:
     """All that decides a set of weights: the system, the data, and these sections."""
-    chosen = {name: job.config[name].to_dict() for name in ("system", "data", *sections)}
+    names = "system", "data", *sections
+    chosen = without_implied({name: job.config[name].to_dict() for name in names})
     return chosen | ({"data": {"content": job.dataset.digest}} if job.dataset else {}) | more
 
 
@@ -83,7 +92,15 @@ def covariances(job: Job) -> Covariances:
 
 
 def climate(job: Job) -> Climate:
-    return stored.load_climate(find(job, "climate", settings(job), "--mode=train"), job.system)
+    if job.climate is None:
+        file = find(job, "climate", settings(job), "--mode=train")
+        job.climate = stored.load_climate(file, job.system)
+    return job.climate
+
+
+def flow(job: Job) -> Flow:
+    file = find(job, "flow", settings(job, "flow"), "--mode=train --config.train=flow")
+    return stored.load_flow(file, job.system)
 
 
 def window_model(job: Job) -> WindowModel:

@@ -2,13 +2,18 @@
 
 from pathlib import Path
 
+import jax
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from preview_da.io.checkpoints import Checkpoints
+from preview_da.parallel import is_primary, on_any_host
 from preview_da.training.fit import TrainState
 
+from .process import Termination
+
 LOG_EVERY = 20
+AGREE_EVERY = 5
 
 
 class StageMonitor:
@@ -21,7 +26,8 @@ class StageMonitor:
     def restore(self, initial: TrainState) -> TrainState:
         state = self.checkpoints.restore(initial)
         done = int(state.step)
-        if done < self.steps:
+        self.active = done < self.steps and is_primary()
+        if self.active:
             self.bar = tqdm(None, self.folder.name, self.steps, initial=done, mininterval=2)
             self.writer = SummaryWriter(str(self.folder / "tensorboard"), purge_step=done + 1)
         return state
@@ -29,9 +35,20 @@ class StageMonitor:
     def save(self, state: TrainState) -> None:
         self.checkpoints.save(int(state.step), state)
 
-    def report(self, step: int, scalars: dict[str, float]) -> None:
+    def report(self, step: int, scalars: dict[str, float]) -> bool:
+        """Asks to stop after SIGTERM. The hosts of a cluster agree on that every few steps."""
+        Termination.deferred, last = step < self.steps, step == self.steps
+        if jax.process_count() == 1:
+            stop = Termination.requested
+        else:
+            stop = (last or step % AGREE_EVERY == 0) and on_any_host(Termination.requested)
+        if self.active:
+            self._show(step, scalars, last or stop)
+        return stop
+
+    def _show(self, step: int, scalars: dict[str, float], last: bool) -> None:
         self.losses.append(scalars["loss"])
-        if step % LOG_EVERY == 0 or len(scalars) > 1 or step == self.steps:
+        if step % LOG_EVERY == 0 or len(scalars) > 1 or last:
             scalars = scalars | {"loss": sum(self.losses) / len(self.losses)}
             self.losses.clear()
             for name, value in scalars.items():
@@ -39,6 +56,6 @@ class StageMonitor:
             self.shown |= {name.removeprefix("validation_"): x for name, x in scalars.items()}
             self.bar.set_postfix(self.shown, refresh=False)
         self.bar.update()
-        if step == self.steps:
+        if last:
             self.bar.close()
             self.writer.close()

@@ -1,10 +1,12 @@
 """What the modes write: states, tables and figures."""
 
+import platform
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
@@ -12,6 +14,7 @@ from preview_da.assimilation.runner import Result
 from preview_da.errors import InputError
 from preview_da.io.files import atomic
 from preview_da.io.writing import state_file
+from preview_da.parallel import workers
 
 from .job import Job
 
@@ -38,9 +41,8 @@ def open_output(
     return state_file(path, job.system, times, sizes, sources)
 
 
-def as_frame(job: Job, first: np.ndarray) -> np.ndarray:
-    """`first[sample]` as one frame of every member."""
-    return np.repeat(first[:, None, None], job.config.members, 1)
+def for_each_member(job: Job, first: np.ndarray) -> np.ndarray:
+    return np.repeat(first[:, None], job.config.members, 1)
 
 
 def write_run(
@@ -53,11 +55,22 @@ def write_run(
 ) -> None:
     """The first frame, then each chunk as it is made."""
     with open_output(job, path, times, len(first), sources) as (append, rest):
-        append(as_frame(job, first))
+        append(for_each_member(job, first)[:, :, None])
         rest.attrs |= job.provenance() | {"sampling_seconds": 0.0}
         for chunk in chunks:
             append(chunk.states)
             rest.attrs["sampling_seconds"] += chunk.sampling_seconds
+
+
+def report_header(job: Job) -> dict[str, Any]:
+    """What every JSON report begins with."""
+    header = {"format_version": REPORT_VERSION, **job.provenance()}
+    return header | {"config": job.config.to_dict(), "weights": job.used}
+
+
+def hardware() -> str:
+    kind = jax.local_devices()[0].device_kind
+    return f"{len(workers())} × {kind} ({platform.machine()}), jax {jax.__version__}"
 
 
 def save_figure(path: Path, figure: Any) -> None:

@@ -17,8 +17,10 @@ from preview_da.observations.quality import ABSURD
 
 from . import models
 from .job import Job
+from .outputs import for_each_member
 
 log = logging.getLogger("preview_da")
+SNAPSHOTS = ("pnp_dm", "dps")
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,14 @@ class Start:
     frame: int = 0
     sources: tuple[xr.Dataset, ...] = ()
     too_late: int = 0
+    restart: Restart | None = None
 
 
 def read_start(job: Job, path: Path) -> tuple[np.ndarray, float, xr.Dataset]:
     """`read_first_frame`, checked against the scale of the training data, with land filled."""
-    first, origin, source = read_first_frame(path, job.system)
+    first, origin, source = read_first_frame(
+        path, job.system, job.config.forecaster.architecture.coarsen
+    )
     centre, deviation = models.climate(job)[:2]
     first = np.asarray(job.system.masked(first, centre))
     spread = np.sqrt(np.mean(((first - centre) / deviation) ** 2, tuple(range(first.ndim - 1))))
@@ -57,10 +62,6 @@ def _after(job: Job, reports: Reports, origin: float, frame: int) -> Reports:
     return reports.where(later)
 
 
-def _members(job: Job, x: np.ndarray) -> np.ndarray:
-    return np.repeat(x[:, None], job.config.members, 1)
-
-
 def warm(job: Job, reports: Reports, path: Path) -> Start:
     first, origin, source = read_start(job, path)
     if reports.frames(origin, job.system.domain).min() < 0:
@@ -75,16 +76,24 @@ def warm(job: Job, reports: Reports, path: Path) -> Start:
             raise InputError(f"{path} and {reports.path} label their samples differently")
         first = first[order]
     first = np.broadcast_to(first, (reports.samples, *first.shape[1:]))
-    return Start(_members(job, first), origin, _after(job, reports, origin, 0), sources=(source,))
+    later = _after(job, reports, origin, 0)
+    return Start(for_each_member(job, first), origin, later, sources=(source,))
 
 
 def cold(job: Job, reports: Reports) -> Start:
-    """Frame 0 is the first arrival, interpolated with the climate's covariance."""
-    origin, climate, analyse = float(reports.times.min()), models.climate(job), jax.jit(cold_start)
+    """Frame 0 is the first arrival, interpolated with the climate's covariance.
+
+    A method that needs no history draws that frame itself, after a frame −1 that is never shown.
+    """
+    origin, climate = float(reports.times.min()), models.climate(job)
     shape = job.system.domain.state_shape
+    if job.config.method in SNAPSHOTS:
+        mean = np.broadcast_to(climate.centre, (reports.samples, *shape))
+        return Start(for_each_member(job, mean), origin, reports, -1)
+    analyse = jax.jit(cold_start, static_argnums=1)
     streams = reports.streams(job.system, origin, -1, 1)
-    first = np.stack([analyse(climate, np.zeros(shape, "float32"), s[:1][0]) for s in streams])
-    return Start(_members(job, first), origin, _after(job, reports, origin, 0))
+    first = np.stack([analyse(climate, shape, stream[:1][0]) for stream in streams])
+    return Start(for_each_member(job, first), origin, _after(job, reports, origin, 0))
 
 
 def resumed(job: Job, reports: Reports, restart: Restart) -> Start:
@@ -98,4 +107,4 @@ def resumed(job: Job, reports: Reports, restart: Restart) -> Start:
     reports = _after(job, reports, restart.origin, restart.frame)
     if reports.samples != len(restart.x):
         raise InputError(f"the restart file has {len(restart.x)} samples, not {reports.samples}")
-    return Start(restart.x, restart.origin, reports, restart.frame, too_late=too_late)
+    return Start(restart.x, restart.origin, reports, restart.frame, (), too_late, restart)

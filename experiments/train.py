@@ -12,17 +12,21 @@ from ml_collections import ConfigDict
 from preview_da import __version__
 from preview_da.assimilation.controller import Design
 from preview_da.errors import InputError
+from preview_da.generative.flow import FlowDesign
 from preview_da.generative.forecaster import Architecture
 from preview_da.generative.window import WindowDesign
 from preview_da.io.weights import save_weights
+from preview_da.parallel import wait_for_all
 from preview_da.training.controller import Objective, train_controller
 from preview_da.training.covariance import estimate_climate, estimate_covariances
 from preview_da.training.episodes import Curriculum
 from preview_da.training.fit import Monitor, Schedule
+from preview_da.training.flow import train_flow
 from preview_da.training.forecaster import Recipe, train_forecaster
 from preview_da.training.window import train_window_model
 
-from . import evaluate, models
+from . import models, modes
+from .config import load_config
 from .job import Job
 from .methods import check_name
 from .monitor import StageMonitor
@@ -50,6 +54,7 @@ def _produce(job: Job, kind: str, settings: dict[str, Any], train: Callable[...,
     trained = train(data, validation, monitors)
     seconds = round(time.perf_counter() - start)
     save_weights(path, trained, kind, settings, version=__version__, training_seconds=seconds)
+    wait_for_all()
 
 
 def _forecaster(job: Job) -> None:
@@ -73,6 +78,12 @@ def _controller(job: Job) -> None:
     tasks = tuple(section.curriculum.tasks.split(","))
 
     def train(data: Any, validation: Any, monitors: Monitors) -> Any:
+        start = None
+        if section.start:
+            other = Job(load_config(section.start, [])[0], job.workdir, section.start, [])
+            start = models.controller(other, models.forecaster(other))
+            if start.design != Design(**section.design):
+                raise InputError(f"the controller of {section.start} has another design")
         return train_controller(
             forecaster,
             Design(**section.design),
@@ -83,6 +94,7 @@ def _controller(job: Job) -> None:
             validation,
             **job.config.sampler,
             monitor=monitors("controller", schedule),
+            start=start,
         )
 
     _produce(job, "controller", models.controller_settings(job, forecaster), train)
@@ -101,6 +113,17 @@ def _window(job: Job) -> None:
     _produce(job, "window", models.settings(job, "window"), train)
 
 
+def _flow(job: Job) -> None:
+    section = job.config.flow
+    design, schedule = FlowDesign(**section.design), _schedule(job, section.schedule)
+
+    def train(data: Any, validation: Any, monitors: Monitors) -> Any:
+        monitor = monitors("flow", schedule)
+        return train_flow(job.system, design, schedule, data, validation, section.seed, monitor)
+
+    _produce(job, "flow", models.settings(job, "flow"), train)
+
+
 def _covariance(job: Job) -> None:
     forecaster = models.forecaster(job)
     observe = partial(job.observe, rng=np.random.default_rng(0))
@@ -112,6 +135,7 @@ def _covariance(job: Job) -> None:
 
 
 STAGES = {
+    "flow": _flow,
     "forecaster": _forecaster,
     "controller": _controller,
     "covariance": _covariance,
@@ -121,10 +145,10 @@ STAGES = {
 
 def run(job: Job) -> None:
     check_name(job.config.method)
-    wanted = job.config.train.split(",")
+    wanted = job.config.train.split(",") if job.config.train else []
     if unknown := set(wanted) - set(STAGES):
         raise InputError(f"cannot train {min(unknown)!r}: choose from {', '.join(STAGES)}")
     for name, stage in STAGES.items():
         if name in wanted:
             stage(job)
-    evaluate.run(job)
+    modes.runner(job.config.experiment, "evaluate")(job)

@@ -9,7 +9,7 @@ from preview_da import metrics
 from preview_da.errors import DivergenceError, InputError
 from preview_da.io.files import write_json
 
-from .config import task_label
+from .config import forecaster_label, task_label
 from .job import Job
 from .methods import make_method
 from .outputs import REPORT_VERSION
@@ -25,6 +25,8 @@ RATIOS = {
     "tto": {"learning_rate": 2.0, "penalty": 4.0},
     "sda": {"gamma": 3.0, "tau": 2.0},
     "joint_ar": {"gamma": 3.0, "floor": 3.0},
+    "pnp_dm": {"start": 2.0, "end": 2.0},
+    "dps": {"gamma": 3.0, "floor": 3.0},
 }
 
 
@@ -67,17 +69,13 @@ def run(job: Job) -> None:
     def error(settings: dict[str, float]) -> float:
         method.settings |= settings
         try:
-            states = method(config.seed, first, seen).states[:, 0]
+            states = method(config.seed, first, seen, config.members).states.mean(1)
         except DivergenceError:
             return np.inf
         return float(metrics.rmsd(np.asarray(job.system.with_features(states - truth))))
 
     best, trials = search(error, dict(method.settings), RATIOS[name])
     report = {"format_version": REPORT_VERSION, "task": config.task, **job.provenance()}
-    path = (
-        job.workdir
-        / "tuning"
-        / f"{config.forecaster.architecture.core}-{task_label(config)}-{name}.json"
-    )
+    path = job.workdir / "tuning" / f"{forecaster_label(config)}-{task_label(config)}-{name}.json"
     write_json(path, report | {"best": best, "trials": trials})
     print(" ".join(f"--config.baselines.{name}.{key}={value}" for key, value in best.items()))

@@ -15,3 +15,11 @@ class DivergenceError(PreviewError, FloatingPointError):
 
 class LostTrackError(PreviewError):
     """The forecasts stayed far from the observations, so the analysis cannot be trusted."""
+
+
+class StorageError(PreviewError, OSError):
+    """A result could not be written, or a checkpoint could not be read."""
+
+
+class Terminated(KeyboardInterrupt):
+    """The run was asked to stop, and has saved what it could."""

@@ -1,4 +1,4 @@
-"""Time integration of dx/dt = rate·x + f(x)."""
+"""Time integration of dx/dt = rate·x + f(x), and of dx/dt = f(t, x)."""
 
 from collections.abc import Callable
 
@@ -24,6 +24,18 @@ def rk4(
         return half * (middle + h / 6 * (k1 + 2 * (k2 + k3))) + h / 6 * k4, None
 
     return jax.lax.scan(step, x, length=steps)[0]
+
+
+def rk4_step(f: Callable[[Array, Array], Array], x: Array, start: Array, end: Array) -> Array:
+    """One classical step, as a loop so that a large `f(t, x)` compiles once."""
+
+    def stage(carry: tuple[Array, Array], table: Array) -> tuple[tuple[Array, Array], None]:
+        (total, previous), (node, weight) = carry, table
+        change = (end - start) * f((1 - node) * start + node * end, x + node * previous)
+        return (total + weight * change, change), None
+
+    table = jnp.array([(0, 1 / 6), (1 / 2, 1 / 3), (1 / 2, 1 / 3), (1, 1 / 6)])
+    return jax.lax.scan(stage, (x, jnp.zeros_like(x)), table)[0][0]
 
 
 def etdrk4(

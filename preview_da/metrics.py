@@ -1,5 +1,8 @@
 """Scores of `states[sample, member, frame, *grid, field]` against `truth[sample, frame, ...]`."""
 
+from collections.abc import Callable, Iterator
+from typing import Any
+
 import numpy as np
 
 from preview_da.spectra import wavevectors
@@ -47,12 +50,48 @@ def spectrum(x: np.ndarray, ndim: int) -> np.ndarray:
     return np.bincount(shells.ravel(), (copies * power.sum(-1).mean(0) / 2).ravel())
 
 
+def band_errors(drawn: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    """Mean relative errors of two spectra that end at N/2, in bands that part at N/16 and 3N/16."""
+    k, size = np.arange(1, len(true)), 2 * (len(true) - 1)
+    error = np.abs(drawn[1:] / np.maximum(true[1:], 1e-30) - 1)
+    bands = np.digitize(k, (max(size / 16, 2), max(3 * size / 16, 3)))
+    names = {name: bands == i for i, name in enumerate(("low", "middle", "high"))} | {"all": k > 0}
+    return {name: float(error[band].mean()) for name, band in names.items() if band.any()}
+
+
+def flatness(x: np.ndarray, periodic: tuple[bool, ...]) -> float:
+    """⟨δ⁴⟩/⟨δ²⟩² of the differences δ between neighbours in `x[n, *grid]`: 3 if Gaussian."""
+    squares = np.concatenate([step.ravel() ** 2 for step in _increments(x, periodic)])
+    return float(np.mean(squares**2, dtype="float64") / squares.mean(dtype="float64") ** 2)
+
+
+def kl_divergence(true: np.ndarray, drawn: np.ndarray) -> dict[str, float]:
+    """KL(true ‖ drawn) between Gaussian kernel estimates from two samples of a number.
+
+    Its `standard_error` is from a bootstrap.
+    """
+    width, rng = 1.06 * true.std() * len(true) ** -0.2, np.random.default_rng(0)
+    grid = np.linspace(true.min() - 3 * width, true.max() + 3 * width, 256)
+    kernels = [np.exp(-(((x[:, None] - grid) / width) ** 2) / 2) for x in (true, drawn)]
+
+    def estimate(choose: Callable[[int], Any]) -> float:
+        # One more sample, spread over the grid, keeps an empty tail from dominating.
+        p, q = (k[choose(len(k))].sum(0) / (np.sqrt(2 * np.pi) * width) for k in kernels)
+        p, q = ((x + 1 / np.ptp(grid)) / (n + 1) for x, n in ((p, len(true)), (q, len(drawn))))
+        return float(np.trapezoid(p * np.log(p / q) - p + q, grid))
+
+    again = [estimate(lambda n: rng.integers(n, size=n)) for _ in range(100)]
+    return {"value": estimate(np.arange), "standard_error": float(np.std(again))}
+
+
+def _increments(x: np.ndarray, periodic: tuple[bool, ...]) -> Iterator[np.ndarray]:
+    for axis, wraps in enumerate(periodic, 1):
+        yield np.roll(x, 1, axis) - x if wraps else np.diff(x, axis=axis)
+
+
 def total_variation(x: np.ndarray, periodic: tuple[bool, ...]) -> np.ndarray:
     """The mean absolute difference between neighbours, for each frame of `x[frame, ...]`."""
-    total = np.zeros(len(x))
-    for axis, wraps in enumerate(periodic, 1):
-        total += _mean(np.abs(np.roll(x, 1, axis) - x if wraps else np.diff(x, axis=axis)), 1)
-    return total
+    return np.sum([_mean(np.abs(step), 1) for step in _increments(x, periodic)], 0)
 
 
 def _relative(estimate: np.ndarray, truth: np.ndarray) -> float:

@@ -13,9 +13,13 @@ from preview_da.systems.base import System
 COLUMNS = 6
 
 
+def _features(x: np.ndarray, system: System) -> np.ndarray:
+    return np.asarray(system.features(x)) if x.shape[-1] > 1 else x[..., :0]
+
+
 def _image(states: np.ndarray, system: System) -> np.ndarray:
-    """What is drawn of a state: its first feature, or else its first field."""
-    features = np.asarray(system.features(states))
+    """What is drawn of a state: the first feature of several fields, or else the first field."""
+    features = _features(states, system)
     return np.asarray(features if features.size else system.masked(states, np.nan))[..., 0]
 
 
@@ -29,7 +33,7 @@ def _seen_image(seen: Observations, system: System) -> np.ndarray:
     """One frame's observations as the other rows show states."""
     values = np.where(seen.mask, seen.values, np.nan)
     thinning = system.domain.shape[0] / values.shape[0]
-    features = np.asarray(system.features(values))
+    features = _features(values, system)
     return features[..., 0] / thinning if features.size else values[..., 0]
 
 
@@ -59,11 +63,8 @@ def comparison(
     for (name, row), line in zip(rows.items(), axes, strict=True):
         line[0].set_ylabel(name)
         for image, frame, axis in zip(row, frames, line, strict=True):
-            if image.ndim == 1:
-                axis.plot(image)
-            else:
-                axis.imshow(image.T, **style)
-            axis.set(xticks=[], yticks=[], title=f"frame {frame + 1}" * (name == "observations"))
+            _show(axis, image, style)
+            axis.set_title(f"frame {frame + 1}" * (name == "observations"))
 
     axis = bottom.subplots()
     for name, states in estimates.items():
@@ -100,4 +101,66 @@ def error_against_time(curves: dict[str, list[tuple[float, float]]], title: str)
     axis.set(xlabel="seconds a trajectory", ylabel="RMSD", title=title)
     axis.grid(alpha=0.3, which="both")
     axis.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return figure
+
+
+def _show(axis: Any, image: np.ndarray, style: dict[str, Any]) -> None:
+    axis.plot(image) if image.ndim == 1 else axis.imshow(image.T, **style)
+    axis.set(xticks=[], yticks=[])
+
+
+def _spectra(axis: Any, spectra: dict[str, np.ndarray]) -> None:
+    (_, truth), *others = spectra.items()
+    k = np.arange(1, len(truth))
+    axis.loglog(k, truth[1:], "k", linewidth=5, alpha=0.25, label="truth")
+    for i, (name, values) in enumerate(others):
+        dashes = ":" if "untransported" in name else "-" if i < 10 else "--"
+        axis.loglog(k, values[1:], dashes, linewidth=1.2, label=name)
+    axis.set(xlabel="k", ylabel="spectrum", ylim=(truth[1:].min() / 30, truth.max() * 30))
+
+
+def draws(system: System, states: dict[str, np.ndarray], spectra: dict[str, np.ndarray]) -> Figure:
+    """A row of each of `states[n, *grid, field]`, above `spectra`. The truth leads both."""
+    figure = Figure((10, 7), layout="constrained")
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
+    rows = {
+        name: _image(x[:: max(len(x) // COLUMNS, 1)][:COLUMNS], system)
+        for name, x in states.items()
+    }
+    style = _style(next(iter(rows.values())))
+    axes = top.subplots(len(rows), COLUMNS, squeeze=False, sharey=True)
+    for (name, images), line in zip(rows.items(), axes, strict=True):
+        line[0].set_ylabel(name)
+        for image, axis in zip(images, line, strict=False):
+            _show(axis, image, style)
+    _spectra(axis := bottom.subplots(), spectra)
+    axis.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return figure
+
+
+def spectra(panels: dict[str, dict[str, np.ndarray]]) -> Figure:
+    """One panel for each resolution."""
+    figure = Figure((3.6 * len(panels) + 4, 4.2), layout="constrained")
+    axes = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axis, (title, curves) in zip(axes, panels.items(), strict=True):
+        _spectra(axis, curves)
+        axis.set_title(title)
+    axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8)
+    return figure
+
+
+def ensembles(system: System, start: np.ndarray, members: dict[str, np.ndarray]) -> Figure:
+    """The start, then two members, the mean and the spread of each `[member, *grid, field]`."""
+    figure = Figure((10, 2.1 * len(members)), layout="constrained")
+    axes, start = figure.subplots(len(members), 5, squeeze=False), _image(start, system)
+    style = _style(_image(next(iter(members.values())), system))
+    for (name, states), line in zip(members.items(), axes, strict=True):
+        x = _image(states, system)
+        images = {"start": start, "member 1": x[0], "member 2": x[-1]}
+        for axis, (title, image) in zip(
+            line, (images | {"mean": x.mean(0), "spread": x.std(0)}).items(), strict=True
+        ):
+            _show(axis, image, style)
+            axis.set_title(title)
+        line[0].set_ylabel(name)
     return figure

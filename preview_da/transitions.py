@@ -34,6 +34,13 @@ def rollout(
     return jax.lax.scan(advance, x, frame_keys(key, frames, start))[1]
 
 
+def block_repeat(x: Array, factor: int) -> Array:
+    """Fills a block of `factor` cells along every axis with each value of `x[*grid, field]`."""
+    for axis in range(x.ndim - 1):
+        x = x.repeat(factor, axis)
+    return x
+
+
 def block_mean(x: Array, factor: int) -> Array:
     """Means over blocks of `factor` cells along every axis of `x[*grid, field]`."""
     *grid, fields = x.shape

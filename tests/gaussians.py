@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
+from preview_da.generative.prior import Prior
+
 
 def gaussian_v(mean, covariance):
     """The exact v-prediction for N(mean, covariance) over all values of z."""
@@ -36,3 +38,12 @@ def posterior(mean, covariance, values, seen, noise_std):
     innovation = covariance[seen][:, seen] + noise_std**2 * np.eye(seen.sum())
     gain = np.linalg.solve(innovation, covariance[seen]).T
     return mean + gain @ (np.ravel(values) - mean)[seen], covariance - gain @ covariance[seen]
+
+
+def misjudged(basis, variances, factor):
+    """The exact Prior of N(0, variances), whitened by `factor` times those, so that v is not 0."""
+
+    def velocity(w, sin, cos):
+        return w * sin * cos * (1 - 1 / factor) / (cos**2 / factor + sin**2)
+
+    return Prior(velocity, basis, factor * jnp.asarray(variances))

@@ -44,9 +44,9 @@ def _restarted(climate: Climate, x: Array, arrival: Observations) -> Array:
     return interpolate(x, screened(arrival, x, scale), climate.covariance, FLOOR * scale)
 
 
-def cold_start(climate: Climate, like: Array, arrival: Observations) -> Array:
-    """A first state shaped `like` that one, by optimal interpolation from the mean state."""
-    return _restarted(climate, jnp.broadcast_to(climate.centre, like.shape), arrival)
+def cold_start(climate: Climate, shape: tuple[int, ...], arrival: Observations) -> Array:
+    """A first state, by optimal interpolation from the mean state."""
+    return _restarted(climate, jnp.broadcast_to(climate.centre, shape), arrival)
 
 
 def operational(
@@ -56,6 +56,7 @@ def operational(
     member: bool = False,
     steps: int = 3,
     eta: float = 0.0,
+    **options: Any,
 ) -> Assimilator:
     """`preview_control` of the forecaster's sampler, which it equals while it is on track.
 
@@ -69,7 +70,7 @@ def operational(
     `innovation` in deviations of the fields, whether the forecast was `off_track`, and the
     `position` and `seed` that resume from it.
     """
-    sampler, scales = forecaster.sampler(steps, eta), forecaster.scales
+    sampler, scales = forecaster.sampler(steps, eta, **options), forecaster.scales
 
     def step(key: Array, state: State, window: Observations) -> tuple[State, Info]:
         context = sampler.prepare(state.x)

@@ -13,7 +13,7 @@ from jax import Array
 from preview_da.assimilation.base import Assimilator, Info, advance, begin
 from preview_da.errors import DivergenceError
 from preview_da.observations.streams import Observations, Stream
-from preview_da.parallel import map_over_hardware
+from preview_da.parallel import compile_everywhere, map_over_cluster, share
 
 MAX_CHUNK = 128  # Frames in one call of the compiled scan.
 MAX_BATCH = 32  # Trajectories in one call on an accelerator.
@@ -45,7 +45,8 @@ def join(chunks: Sequence[Result]) -> Result:
 
 def batch_size(runs: int) -> int:
     """Equal batches on an accelerator. A CPU is fastest on one trajectory at a time."""
-    return 1 if jax.default_backend() == "cpu" else -(-runs // -(-runs // MAX_BATCH))
+    each = share(runs)
+    return 1 if jax.default_backend() == "cpu" else -(-each // -(-each // MAX_BATCH))
 
 
 def _stack(trees: Sequence[Any]) -> Any:
@@ -153,21 +154,20 @@ class Runner:
             return weights, seeds[index], states[index], rows, absolute
 
         def run(index: int, seen: list[Observations], start: int) -> Any:
-            states[index], outputs = program(*inputs(index, seen, start))
+            states[index], outputs = self._advance(chunk, members, *inputs(index, seen, start))
             return jax.device_get(outputs)
 
         for start in range(0, frames + lag, chunk):
             seen = [stream[start : start + chunk + lookahead] for stream in observations]
             seen = [rows.padded(chunk + lookahead - rows.frames) for rows in seen]
             if not start:
-                program = self._advance.lower(chunk, members, *inputs(0, seen, 0)).compile()
+                arguments = chunk, members, *inputs(0, seen, 0)
+                program = compile_everywhere(self._advance, len(groups), *arguments)
                 compile_seconds, held = time.perf_counter() - clock, _memory(program) // size
-            clock, spread = time.perf_counter(), map_over_hardware if size == 1 else map
-            outputs = list(spread(partial(run, seen=seen, start=start), range(len(groups))))
-            seconds, kept = (
-                time.perf_counter() - clock,
-                slice(max(lag - start, 0), frames + lag - start),
-            )
+            clock = time.perf_counter()
+            outputs = map_over_cluster(partial(run, seen=seen, start=start), len(groups))
+            seconds = time.perf_counter() - clock
+            kept = slice(max(lag - start, 0), frames + lag - start)
 
             def gather(*parts: np.ndarray, kept: slice = kept) -> np.ndarray:
                 rows = np.concatenate([part[:, :, kept] for part in parts])[: len(runs)]

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from preview_da.errors import InputError
 from preview_da.generative.sampler import Level
+from preview_da.generative.schedules import induced_grid, min_lipschitz
 
 MAX_LOG_SNR = 10.0
 
@@ -25,11 +25,14 @@ def log_snr(theta: Array) -> Array:
     return jnp.clip(2 * jnp.log(ratio), -MAX_LOG_SNR, MAX_LOG_SNR)
 
 
-def levels(steps: int) -> Level:
-    """Equal steps in θ. Three of them start at ᾱ = 0, ¼ and ¾."""
-    if steps < 1:
-        raise InputError(f"a sampler needs at least one step, not {steps}")
-    theta = jnp.asarray(np.linspace(np.pi / 2, 0, steps + 1))
+def levels(steps: int, stiffness: float = 0.0) -> Level:
+    """Equal steps in θ, of which three start at ᾱ = 0, ¼ and ¾.
+
+    Given a `stiffness`, they are instead equal steps of the min-Lipschitz schedule with that M.
+    """
+    share = induced_grid(min_lipschitz(stiffness or 1.0), steps)
+    uniform = jnp.asarray(np.linspace(np.pi / 2, 0, steps + 1))
+    theta = jnp.arctan2(share, 1 - share) if stiffness else uniform
     return Level(jnp.arange(steps), theta[:-1], theta[1:], log_snr(theta[:-1]))
 
 

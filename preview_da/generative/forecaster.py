@@ -1,4 +1,4 @@
-"""The generative forecaster: a mean forecast once a frame, plus a residual that DDIM samples."""
+"""The generative forecaster: a mean forecast once a frame, plus a sampled residual."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,15 +10,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from preview_da.errors import InputError
-from preview_da.generative import ddim
+from preview_da.generative import ddim, follmer
+from preview_da.generative.flow import BANDS, init_network, learned
+from preview_da.generative.prior import Prior
 from preview_da.generative.sampler import Level, Sampler, as_transition
 from preview_da.networks.spectral import QuadraticDynamics
 from preview_da.networks.unet import UNet
-from preview_da.systems.base import System, identity
-from preview_da.transitions import Transition
+from preview_da.systems.base import System
+from preview_da.transitions import Transition, block_mean, block_repeat
 
 CALIBRATED_STEPS = (1, 2, 3, 5, 10, 30)
 CORES = ("spectral", "solver", "persistence", "auto", "none")
+PROCESSES = ("ddim", "spectrum_ddim", "follmer")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Architecture:
     persistence   the current state
     auto          spectral on a periodic grid without land, and otherwise persistence
     none          no mean forecast at all: DDIM samples the whole state
+
+    The `process` samples the residual: `ddim` from white noise, `spectrum_ddim` from noise of the
+    residual's spectrum, or the SDE of `follmer`. With `coarsen`, the forecast sees only the means
+    over blocks of that many cells.
     """
 
     core: str = "spectral"
@@ -39,6 +46,8 @@ class Architecture:
     blocks: int = 1
     denoiser_widths: tuple[int, ...] = (12,)
     denoiser_blocks: int = 1
+    process: str = "ddim"
+    coarsen: int = 1
 
 
 class Scales(NamedTuple):
@@ -96,8 +105,13 @@ class Forecaster:
         latent = tuple(round(size * design.refinement) for size in domain.shape)
         return QuadraticDynamics(len(domain.fields), domain.shape, latent, design.substeps)
 
-    def _unet(self, widths: tuple[int, ...], blocks: int) -> UNet:
-        return UNet(len(self.system.domain.fields), widths, self.system.domain.periodic, blocks)
+    @property
+    def is_follmer(self) -> bool:
+        return self.architecture.process == "follmer"
+
+    def _unet(self, widths: tuple[int, ...], blocks: int, bands: int = 1) -> UNet:
+        domain = self.system.domain
+        return UNet(bands * len(domain.fields), widths, domain.periodic, blocks)
 
     @property
     def corrector(self) -> UNet:
@@ -105,7 +119,13 @@ class Forecaster:
 
     @property
     def denoiser(self) -> UNet:
-        return self._unet(self.architecture.denoiser_widths, self.architecture.denoiser_blocks)
+        design, bands = self.architecture, BANDS if self.is_follmer else 1
+        return self._unet(design.denoiser_widths, design.denoiser_blocks, bands)
+
+    def known(self, x: Array) -> Array:
+        """What a forecast may use of the state `x`."""
+        x, factor = self.system.masked(x, self.scales.centre), self.architecture.coarsen
+        return x if factor == 1 else block_repeat(block_mean(x, factor), factor)
 
     def normalise(self, x: Array) -> Array:
         return (x - self.scales.centre) / self.scales.state
@@ -123,7 +143,7 @@ class Forecaster:
         if self.architecture.core == "solver":
             assert self.system.solver is not None
             return self.system.solver
-        return identity
+        return self.known
 
     def corrector_inputs(self, x: Array, guess: Array) -> Array:
         channels = [self.describe(x), self.describe(guess), self.system.static_channels]
@@ -137,7 +157,7 @@ class Forecaster:
 
         def forecast(x: Array) -> Array:
             self.system.domain.check(x)
-            x = self.system.masked(x, self.scales.centre)
+            x = self.known(x)
             guess = first_guess(x)
             inputs = self.corrector_inputs(x, guess)
             change = jnp.asarray(self.corrector.apply(self.params["mean"], inputs))
@@ -157,32 +177,59 @@ class Forecaster:
         return lambda key, x: mean(x)
 
     def context(self, x: Array, mean: Array) -> Context:
-        x = self.system.masked(x, self.scales.centre)
-        if not self.has_mean:
-            channels = [self.describe(x), self.system.static_channels]
-            return Context(x, mean, jnp.concatenate(channels, -1))
-        return Context(x, mean, self.describe(mean))
+        x = self.known(x)
+        channels = [self.describe(mean)] if self.has_mean else []
+        if self.is_follmer or not self.has_mean:
+            channels += [self.describe(x), self.system.static_channels]
+        return Context(x, mean, jnp.concatenate(channels, -1))
+
+    def prior(self, context: Context) -> Prior:
+        """The distribution of the next state, for the Föllmer process."""
+        network = self.denoiser.bind(self.params["denoiser"])
+        prior = learned(network, self.system, self.params["power"], context.condition)
+        return prior._replace(centre=context.mean, scale=self.system.masked(self.scales.residual))
+
+    def coloured(self, z: Array, exponent: float = 0.5) -> Array:
+        """The residual that DDIM's latent stands for. The exponent −½ undoes it."""
+        if self.architecture.process != "spectrum_ddim":
+            return z
+        basis = self.system.domain.basis
+        return basis.field(basis.modes(z) * self.params["power"] ** exponent)
 
     def predict_v(self, z: Array, theta: Array, context: Context) -> Array:
         inputs = jnp.concatenate([z, context.condition], -1)
         return jnp.asarray(self.denoiser.apply(self.params["denoiser"], inputs, theta[None]))
 
-    def sampler(self, steps: int = 3, eta: float = 0.0) -> Sampler:
-        """DDIM over the residual. η runs from 0, deterministic given z, to 1, ancestral."""
+    def sampler(
+        self, steps: int = 3, eta: float = 0.0, stiffness: float = 0.0, diffusion: str = "optimal"
+    ) -> Sampler:
+        """Draws the residual in `steps` calls of the denoiser.
+
+        For DDIM, η runs from 0, deterministic given z, to 1, ancestral, and `stiffness` is that of
+        `ddim.levels`. The Föllmer process takes its `diffusion` by name instead.
+        """
         if not 0 <= eta <= 1:
             raise InputError(f"the sampler's eta must lie between 0 and 1, not {eta}")
-        mean, gains = self.mean(), jnp.array([1 - eta, eta]) @ self.scales.spread
+        mean, interpolant = self.mean(), follmer.Interpolant()
+
+        def prepare(x: Array) -> Context:
+            return self.context(x, mean(x))
+
+        if self.is_follmer:
+            g = interpolant.diffusion(diffusion)
+            return follmer.exponential(prepare, self.prior, interpolant, g, steps)
+        gains = (1 - eta) * self.scales.spread[0] + eta * self.scales.spread[1]
         scale = self.scales.residual * jnp.interp(steps, jnp.array(CALIBRATED_STEPS), gains)
 
         def step(key: Array, z: Array, level: Level, context: Context) -> tuple[Array, None]:
             return ddim.update(key, z, self.predict_v(z, level.start, context), level, eta), None
 
         return Sampler(
-            prepare=lambda x: self.context(x, mean(x)),
+            prepare=prepare,
             init=lambda key, context: jax.random.normal(key, context.mean.shape),
-            levels=ddim.levels(steps),
+            levels=ddim.levels(steps, stiffness),
             step=step,
-            finish=lambda z, context: context.mean + self.system.masked(scale * z),
+            finish=lambda z, context: context.mean + self.system.masked(scale * self.coloured(z)),
         )
 
 
@@ -190,6 +237,10 @@ def init_forecaster(key: Array, system: System, architecture: Architecture) -> F
     """An untrained forecaster with unit scales."""
     if architecture.core not in CORES:
         raise InputError(f"unknown forecaster core {architecture.core!r}: choose from {CORES}")
+    if architecture.process not in PROCESSES:
+        raise InputError(f"unknown process {architecture.process!r}: choose from {PROCESSES}")
+    if architecture.coarsen < 1 or any(n % architecture.coarsen for n in system.domain.shape):
+        raise InputError(f"the grid does not divide into blocks of {architecture.coarsen} cells")
     if architecture.core == "auto":
         uniform = all(system.domain.periodic) and system.valid is None
         architecture = replace(architecture, core="spectral" if uniform else "persistence")
@@ -202,8 +253,14 @@ def init_forecaster(key: Array, system: System, architecture: Architecture) -> F
     scales = Scales(0 * ones, ones, ones, ones, ones, jnp.ones((2, len(CALIBRATED_STEPS))))
     model = Forecaster({}, scales, system, architecture)
     keys = jax.random.split(key, 3)
-    inputs = jnp.concatenate([x, model.context(x, x).condition], -1)
-    params = {"denoiser": model.denoiser.init(keys[0], inputs, jnp.zeros(1))}
+    condition = model.context(x, x).condition
+    if model.is_follmer:
+        params = {"denoiser": init_network(keys[0], model.denoiser, system, condition)}
+    else:
+        inputs = jnp.concatenate([x, condition], -1)
+        params = {"denoiser": model.denoiser.init(keys[0], inputs, jnp.zeros(1))}
+    if architecture.process != "ddim":
+        params["power"] = jnp.ones((len(ones), *system.domain.basis.wavenumbers.shape))
     if model.has_mean:
         params["mean"] = model.corrector.init(keys[1], model.corrector_inputs(x, x))
     if architecture.core == "spectral":

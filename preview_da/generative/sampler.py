@@ -11,12 +11,16 @@ from preview_da.transitions import Transition
 
 
 class Level(NamedTuple):
-    """One substep: its index, the times at its two ends, and the log SNR at its start."""
+    """One substep: its index, the times at its two ends, and the log SNR at its start.
+
+    An SDE also gives the step's `length`, by which a control is scaled.
+    """
 
     substep: Array
     start: Array
     end: Array
     log_snr: Array
+    length: Array | None = None
 
 
 class Sampler(NamedTuple):
@@ -59,7 +63,8 @@ def controlled(sampler: Sampler, control: Control, gamma: float = 1.0) -> Sample
     """`sampler`, with each substep's latent z replaced by z + γu.
 
     It prepares `(x, preview)`, its context is `(context, preview)`, and its `aux` is the control
-    energy ½‖γu‖². Zero control gives `sampler`'s own draw under the same key.
+    energy ½‖γu‖². In an SDE both scale with the step's length. Zero control gives `sampler`'s own
+    draw under the same key.
     """
 
     def prepare(inputs: tuple[Array, Any]) -> tuple[Any, Any]:
@@ -74,8 +79,9 @@ def controlled(sampler: Sampler, control: Control, gamma: float = 1.0) -> Sample
     ) -> tuple[tuple[Array, Array], Array]:
         z, u_prev = carry
         u = control(z, level, context[0], context[1], jax.lax.stop_gradient(u_prev))
-        z, _ = sampler.step(key, z + gamma * u, level, context[0])
-        return (z, u), jnp.sum((gamma * u) ** 2) / 2
+        length = 1.0 if level.length is None else level.length
+        z, _ = sampler.step(key, z + gamma * length * u, level, context[0])
+        return (z, u), length * jnp.sum((gamma * u) ** 2) / 2
 
     def finish(carry: tuple[Array, Array], context: tuple[Any, Any]) -> Array:
         return sampler.finish(carry[0], context[0])

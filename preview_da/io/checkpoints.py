@@ -1,18 +1,23 @@
 """Orbax checkpoints of a training run."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 
-from preview_da.errors import InputError
+from preview_da.errors import StorageError
 
 FORMAT_VERSION = 1
+log = logging.getLogger("preview_da")
 
 
 class Checkpoints:
-    """Keeps the two newest states of one run. A state is any pytree of arrays."""
+    """Keeps the two newest states of one run. A state is any pytree of arrays.
+
+    Orbax and TensorStore raise many kinds of exception, even bare ones, hence the wide catches.
+    """
 
     def __init__(self, folder: Path) -> None:
         options = ocp.CheckpointManagerOptions(
@@ -24,19 +29,36 @@ class Checkpoints:
 
     def save(self, step: int, state: Any) -> None:
         leaves = [leaf for leaf in jax.tree.leaves(state) if leaf.size]  # Orbax refuses empty ones.
-        self._manager.save(step, args=ocp.args.StandardSave(leaves))
+        try:
+            self._manager.save(step, args=ocp.args.StandardSave(leaves))
+        except Exception as error:
+            raise StorageError(
+                f"could not write a checkpoint in {self._manager.directory}: is the disk full? "
+                f"Earlier ones are intact. ({str(error)[:200]})"
+            ) from error
 
     def restore(self, initial: Any) -> Any:
-        """The newest state, placed on devices as `initial` is. `initial` if there is none."""
-        step = self._manager.latest_step()
-        if step is None:
-            return initial
+        """The newest readable state, placed on devices as `initial` is. `initial` if there is none.
+
+        A damaged checkpoint is dropped once an older one has loaded in its place.
+        """
         target = [leaf for leaf in jax.tree.leaves(initial) if leaf.size]
-        try:
-            leaves = iter(self._manager.restore(step, args=ocp.args.StandardRestore(target)))
-        except Exception as error:  # Orbax and TensorStore raise many kinds, even bare ones.
-            raise InputError(
-                f"the checkpoint {self._manager.directory / str(step)} is unreadable: "
-                "delete it to resume from the one before"
-            ) from error
-        return jax.tree.map(lambda leaf: next(leaves) if leaf.size else leaf, initial)
+        steps, folder = sorted(self._manager.all_steps(), reverse=True), self._manager.directory
+        for tried, step in enumerate(steps):
+            try:
+                leaves = self._manager.restore(step, args=ocp.args.StandardRestore(target))
+            except Exception as error:
+                if step == steps[-1]:
+                    raise StorageError(
+                        f"the checkpoint {folder / str(step)} is unreadable, and there is none "
+                        f"before it: delete {folder} to train this stage afresh"
+                    ) from error
+                continue
+            for damaged in steps[:tried]:
+                log.warning("%s is unreadable: resuming from step %d", folder / str(damaged), step)
+                self._manager.delete(damaged)
+            leaves = iter(leaves)
+            return jax.tree.map(
+                lambda leaf, rest=leaves: next(rest) if leaf.size else leaf, initial
+            )
+        return initial

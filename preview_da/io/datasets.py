@@ -6,22 +6,17 @@ from itertools import pairwise
 from pathlib import Path
 
 import h5py
+import jax
 import numpy as np
 import xarray as xr
 
 from preview_da.errors import InputError
 from preview_da.io import hdf5, states
-from preview_da.io.states import TOLERANCE, stack_fields
+from preview_da.io.states import ROLES, TOLERANCE, stack_fields
 from preview_da.systems.base import Domain, System
 
 IN_MEMORY_BYTES = 2**31  # Larger data is read a window at a time.
 SAMPLE = 128  # Frames behind the mask, the mean field and the test for periodic axes.
-ROLES = {
-    "time": ("time", "t", "date", "valid_time", "datetime"),
-    "sample": ("sample", "trajectory", "member", "run", "realization", "number", "batch"),
-    "x": ("x", "lon", "longitude", "rlon", "easting"),
-    "y": ("y", "lat", "latitude", "rlat", "northing"),
-}
 
 
 @dataclass(frozen=True)
@@ -57,6 +52,11 @@ class DataSet:
     system: System
     splits: dict[str, list]
     digest: str
+
+
+def fits_in_memory(size: int) -> bool:
+    """In a cluster, each host reads only the windows of its own examples."""
+    return size <= IN_MEMORY_BYTES and jax.process_count() == 1
 
 
 def _role(data: xr.Dataset, role: str) -> str | None:
@@ -127,10 +127,23 @@ def _split(pieces: list[Trajectory], path: Path) -> dict[str, list[Trajectory]]:
     return dict(zip(("train", "validation", "test"), parts, strict=True))
 
 
-def open_dataset(path: Path, periodic: str = "auto") -> DataSet:
-    """`periodic` lists the axes that wrap around, as in "x,y", or is "auto" to test each."""
+def _as_record(data: xr.Dataset) -> xr.Dataset:
+    """Unrelated fields along a sample dimension, as one record of as many frames."""
+    time, sample = _role(data, "time"), _role(data, "sample")
+    if not sample or (time and data.sizes[time] > 1):
+        return data
+    data = data.squeeze(time, drop=True) if time else data
+    return data.rename({sample: "time"}).assign_coords(time=np.arange(data.sizes[sample]))
+
+
+def open_dataset(path: Path, periodic: str = "auto", snapshots: bool = False) -> DataSet:
+    """`periodic` lists the axes that wrap around, as in "x,y", or is "auto" to test each.
+
+    With `snapshots`, the file need have no time.
+    """
     raw = hdf5.open_layout(path) if path.is_file() and h5py.is_hdf5(path) else None
-    data, domain = _layout(states.open_file(path) if raw is None else raw, path)
+    raw = states.open_file(path) if raw is None else raw
+    data, domain = _layout(_as_record(raw) if snapshots else raw, path)
     steps = np.diff(data.time.values) / domain.interval
     if (abs(steps - np.rint(steps)) > 0.1).any() or steps.min() < 0.5:
         raise InputError(f"{path}: times must be distinct, and whole frames apart")
@@ -173,7 +186,7 @@ def open_dataset(path: Path, periodic: str = "auto") -> DataSet:
 
     def ready(piece: Trajectory) -> Trajectory | np.ndarray:
         piece = replace(piece, system=system, fill=centre)
-        return piece[:] if data.nbytes <= IN_MEMORY_BYTES else piece
+        return piece[:] if fits_in_memory(data.nbytes) else piece
 
     digest = hashlib.sha256(
         x.tobytes() + repr((domain, dict(data.sizes).get("sample"), spans)).encode()

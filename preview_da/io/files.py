@@ -1,25 +1,54 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing a file so that it is either whole or absent, and by one process alone."""
 
+import fcntl
+import glob
 import json
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from preview_da.errors import InputError, StorageError
+from preview_da.parallel import is_primary
+
+
+def _sweep(path: Path) -> None:
+    """Removes what killed runs left of their attempts to write `path`."""
+    for stale in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        try:
+            os.kill(int(stale.suffixes[-2][1:]), 0)
+        except ProcessLookupError:
+            stale.unlink(missing_ok=True)
+        except (PermissionError, ValueError):
+            pass
+
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which replaces `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial.{os.getpid()}.{path.name}")
+def atomic(path: Path, on_any_host: bool = False) -> Iterator[Path]:
+    """Yields a temporary path, which replaces `path` only if the block succeeds.
+
+    Under `jax.distributed`, only the first process's file is kept, unless it is one `on_any_host`.
+    """
+    if not (on_any_host or is_primary()):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, path.name)
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _sweep(path)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise StorageError(f"could not write {path}: {cause}. Earlier files are intact.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -29,3 +58,30 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other jobs out. The system frees the lock when its holder ends, even by `kill -9`.
+
+    It leaves neither `path` nor an empty folder made for it.
+    """
+    if not is_primary():
+        yield
+        return
+    made = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                raise BlockingIOError
+        except (BlockingIOError, FileNotFoundError):
+            raise InputError(f"another job holds {path}: wait for it, or write elsewhere") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+                for folder in made:
+                    folder.rmdir()

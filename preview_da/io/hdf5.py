@@ -6,11 +6,14 @@ from pathlib import Path
 import h5py
 import xarray as xr
 
+from preview_da.io.states import check_size
+
 
 def _lazy(path: Path, group: str | None, name: str, dims: tuple[str, ...]) -> xr.Variable:
     data = xr.open_dataset(path, engine="h5netcdf", group=group, phony_dims="sort", cache=False)
     variable = data.variables[name].copy(deep=False)
     variable.dims = dims
+    check_size(variable.sizes, path)
     return variable
 
 

@@ -8,6 +8,7 @@ import jax
 from preview_da.assimilation.controller import Controller, Design, init_controller
 from preview_da.assimilation.covariance import Climate, Covariance
 from preview_da.errors import InputError
+from preview_da.generative.flow import Flow, FlowDesign, init_flow
 from preview_da.generative.forecaster import Architecture, Forecaster, init_forecaster
 from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
 from preview_da.io.weights import SHIPPED, WeightFile, digest, weights_in
@@ -44,6 +45,11 @@ def load_window_model(file: WeightFile, system: System) -> WindowModel:
     empty = partial(init_window_model, system=system, design=design)
     sample = _shaped(1, *system.domain.state_shape)
     return file.load(jax.eval_shape(empty, jax.random.key(0), sample=sample))
+
+
+def load_flow(file: WeightFile, system: System) -> Flow:
+    empty = partial(init_flow, system=system, design=FlowDesign(**_section(file, "flow", "design")))
+    return file.load(jax.eval_shape(empty, jax.random.key(0)))
 
 
 def _covariance(system: System) -> Covariance:

@@ -13,6 +13,7 @@ from preview_da.observations.streams import Stream
 from preview_da.systems.base import Domain, System
 
 MAX_FRAMES = 100_000
+MAX_SAMPLES = 10_001
 
 
 @dataclass(frozen=True)
@@ -80,4 +81,7 @@ class Reports:
 def open_reports(path: Path, domain: Domain) -> Reports:
     """A station table if the name ends in .csv, .tsv or .txt, and otherwise NetCDF or Zarr."""
     reader = stations if path.suffix.lower() in (".csv", ".tsv", ".txt") else gridded
-    return Reports(reader.read(path, domain), path)
+    reports = Reports(reader.read(path, domain), path)
+    if reports.samples > MAX_SAMPLES:
+        raise InputError(f"{path} has {reports.samples} samples, and the limit is {MAX_SAMPLES}")
+    return reports

@@ -1,7 +1,8 @@
 """Reading states from NetCDF: one variable a field, with dimensions found by name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +14,13 @@ FORMAT_VERSION = 1
 TOLERANCE = 0.01  # Of a cell or a frame: how far a coordinate may be from the grid.
 ERROR_SUFFIX = "_noise_std"
 EPOCH = np.datetime64("2000-01-01", "ns")
+LIMITS = {"frames": 10**7, "samples": 10**6, "cells": 2**22}
+ROLES = {
+    "time": ("time", "t", "date", "valid_time", "datetime"),
+    "sample": ("sample", "trajectory", "member", "run", "realization", "number", "batch", "image"),
+    "x": ("x", "lon", "longitude", "rlon", "easting"),
+    "y": ("y", "lat", "latitude", "rlat", "northing"),
+}
 
 
 def open_file(path: Path) -> xr.Dataset:
@@ -21,11 +29,31 @@ def open_file(path: Path) -> xr.Dataset:
         raise InputError(f"{path}: no such file")
     try:
         engine = "zarr" if path.is_dir() else None
-        data = xr.open_dataset(path, engine=engine, decode_timedelta=False, cache=False)
+        data = xr.open_dataset(
+            path, engine=engine, decode_timedelta=False, cache=False, create_default_indexes=False
+        )
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a readable NetCDF file or Zarr folder") from error
     check_version(data, path)
-    return data
+    for variable in data.variables.values():
+        check_size(variable.sizes, path)
+    return data.assign_coords(
+        {dim: data[dim].compute().variable for dim in data.dims if dim in data.coords}
+    )
+
+
+def check_size(sizes: Mapping[Any, int], path: Path) -> None:
+    """Refuses a variable by the sizes that it declares, before any value is read."""
+    parts = dict.fromkeys(LIMITS, 1)
+    for dim, size in sizes.items():
+        name = str(dim).lower()
+        part = (
+            "frames" if name in ROLES["time"] else "samples" if name in ROLES["sample"] else "cells"
+        )
+        parts[part] *= size
+    for part, size in parts.items():
+        if size > LIMITS[part]:
+            raise InputError(f"{path} declares {size:,} {part}, and the limit is {LIMITS[part]:,}")
 
 
 def check_version(data: xr.Dataset, path: Path) -> None:
@@ -154,12 +182,25 @@ def open_states(path: Path, domain: Domain) -> xr.Dataset:
     return data
 
 
-def read_first_frame(path: Path, system: System) -> tuple[np.ndarray, float, xr.Dataset]:
+def read_first_frame(
+    path: Path, system: System, coarsen: int = 1
+) -> tuple[np.ndarray, float, xr.Dataset]:
     """The states `[sample, *grid, field]` of a file with one frame, their time, and the file.
 
-    Cells where a field does not exist come back as they are in the file.
+    Cells where a field does not exist come back as they are in the file. A file of means over
+    blocks of `coarsen` cells is spread over those cells.
     """
-    data = open_states(path, system.domain)
+    domain = system.domain
+    if (
+        coarsen > 1
+        and standardise(open_file(path), domain, path).sizes[domain.dims[0]] < domain.shape[0]
+    ):
+        data = open_states(path, domain.coarsened(coarsen))
+        cells = {dim: np.arange(len(x)) // coarsen for dim, x in domain.coords.items()}
+        data, encoding = data.isel(cells).assign_coords(domain.coords), data.encoding
+        data.encoding = encoding
+    else:
+        data = open_states(path, domain)
     if data.sizes["time"] > 1:
         raise InputError(f"{path} holds {data.sizes['time']} frames: an initial state is one")
     if system.domain.dates and "time" not in data.coords:

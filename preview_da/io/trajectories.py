@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from preview_da.errors import DivergenceError, InputError
+from preview_da.io.datasets import Trajectory, fits_in_memory
 from preview_da.io.files import atomic
-from preview_da.io.states import open_states, stack_fields
+from preview_da.io.states import open_states
 from preview_da.io.writing import to_dataset
-from preview_da.parallel import map_over_hardware
+from preview_da.parallel import map_over_hardware, wait_for_all
 from preview_da.systems.base import System, trajectory
 
 SPLITS = ("train", "validation", "test")
@@ -29,11 +30,25 @@ def simulate(
     """Writes those of a split's trajectories that `folder` lacks, and returns the paths of all.
 
     Each has its own key, so no two splits share one, and a larger count extends a smaller.
+    The processes of a cluster each write a share, so all must see `folder`.
     """
     paths = [folder / f"{split}-{index:04d}.nc" for index in range(count)]
-    missing = [index for index, path in enumerate(paths) if not path.exists()]
-    if not missing:
-        return paths
+    mine = range(jax.process_index(), count, jax.process_count())
+    if missing := [index for index in mine if not paths[index].exists()]:
+        _write(paths, missing, system, split, frames, seed, progress)
+    wait_for_all()
+    return paths
+
+
+def _write(
+    paths: list[Path],
+    missing: list[int],
+    system: System,
+    split: str,
+    frames: int,
+    seed: int,
+    progress: Callable[[Iterable, int], Iterable],
+) -> None:
     if system.simulator is None:
         raise InputError("this system has no simulator")
     key = jax.random.fold_in(jax.random.key(seed), SPLITS.index(split))
@@ -42,10 +57,12 @@ def simulate(
     for states, index in zip(progress(results, len(missing)), missing, strict=True):
         if not np.isfinite(states).all():
             raise DivergenceError(f"the simulator blew up on {split} trajectory {index}")
-        with atomic(paths[index]) as file:
+        with atomic(paths[index], on_any_host=True) as file:
             to_dataset(states, system.domain).to_netcdf(file, engine="h5netcdf")
-    return paths
 
 
-def load_trajectories(paths: list[Path], system: System) -> list[np.ndarray]:
-    return [stack_fields(open_states(path, system.domain), system.domain) for path in paths]
+def load_trajectories(paths: list[Path], system: System) -> list:
+    """Arrays or, if they are large or other hosts share the work, objects that read when sliced."""
+    files = [open_states(path, system.domain) for path in paths]
+    lazy = [Trajectory(data, system, np.zeros(()), 0, data.sizes["time"]) for data in files]
+    return [x[:] for x in lazy] if fits_in_memory(sum(data.nbytes for data in files)) else lazy

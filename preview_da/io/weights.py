@@ -16,6 +16,14 @@ from preview_da.io.files import atomic
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "weights"
 RECORD = "record.json"
+# Settings that a record leaves out while they have these values, so that older files still fit.
+IMPLIED = {
+    "controller.start": "",
+    "forecaster.architecture.coarsen": 1,
+    "forecaster.architecture.process": "ddim",
+    "sampler.diffusion": "optimal",
+    "sampler.stiffness": 0.0,
+}
 
 
 def _named(tree: Any) -> dict[str, Any]:
@@ -29,6 +37,14 @@ def digest(tree: Any) -> str:
     for name, leaf in sorted(_named(tree).items()):
         hashed.update(name.encode() + np.asarray(leaf).tobytes())
     return hashed.hexdigest()[:16]
+
+
+def without_implied(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {
+        name: without_implied(value, f"{prefix}{name}.") if isinstance(value, dict) else value
+        for name, value in settings.items()
+        if prefix + name not in IMPLIED or IMPLIED[prefix + name] != value
+    }
 
 
 def fingerprint(settings: Any) -> str:
@@ -57,6 +73,7 @@ class WeightFile:
     def differences(self, settings: dict[str, Any]) -> list[str]:
         """Each way in which `settings` differ from those that made these weights."""
         theirs, ours = _flat(self.record["settings"]), _flat(json.loads(json.dumps(settings)))
+        theirs, ours = IMPLIED | theirs, IMPLIED | ours
         names = sorted(name for name in theirs | ours if theirs.get(name) != ours.get(name))
         return [f"{name} is {ours.get(name)}, not {theirs.get(name)}" for name in names]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5netcdf
 import numpy as np
@@ -34,7 +35,7 @@ def _descriptions(name: str, sources: Sequence[xr.Dataset]) -> dict[str, str]:
 def state_file(
     path: Path,
     system: System,
-    times: np.ndarray,
+    times: Any,
     sizes: dict[str, int],
     sources: Sequence[xr.Dataset] = (),
 ) -> Iterator[tuple[Callable[[np.ndarray], None], xr.Dataset]]:
@@ -47,7 +48,7 @@ def state_file(
     names = {ours: x for source in sources for ours, x in source.encoding.get("names", {}).items()}
     descending = {dim for source in sources for dim in source.encoding.get("descending", ())}
     flipped = tuple(3 + axis for axis, dim in enumerate(domain.dims) if dim in descending)
-    rest = xr.Dataset(coords={"time": from_numbers(times, domain.dates)}, attrs=STAMP)
+    rest = xr.Dataset(coords={"time": from_numbers(np.asarray(times), domain.dates)}, attrs=STAMP)
     for dim, values in domain.coords.items():
         rest.coords[dim] = values[::-1] if dim in descending else values
     for dim in ("time", *domain.dims):
@@ -65,10 +66,9 @@ def state_file(
             states = np.where(system.valid, states, np.nan)
         states, frames = np.flip(states, flipped).swapaxes(0, 1), states.shape[2]
         states = states.reshape(*list(dims.values())[: len(sizes)], *states.shape[2:])
+        place = (slice(None),) * len(sizes) + (slice(written, written + frames),)
         for i, variable in enumerate(variables):
-            variable[(slice(None),) * len(sizes) + (slice(written, written + frames),)] = states[
-                ..., i
-            ]
+            variable[place] = states[..., i]
         written += frames
 
     with atomic(path) as partial:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from preview_da.networks.convolution import Conv
+from preview_da.networks.precision import Dense
 from preview_da.networks.unet import Embedding, UNet, film, fold, unfold
 
 
@@ -22,10 +23,11 @@ class Head(nn.Module):
     def __call__(self, z: Array, plan: Array, u_prev: Array, scalars: Array) -> Array:
         embedding = Embedding()(scalars)
         x = jnp.concatenate([z, plan, u_prev], -1)
-        h = nn.silu(film(nn.Dense(self.width)(fold(x)), embedding))
+        h = nn.silu(film(Dense(self.width)(fold(x)), embedding))
         h = Conv(2 ** len(self.periodic) * self.fields, self.periodic, gain=0.0)(h)
-        mixing = nn.Dense(x.shape[-1] * self.fields, kernel_init=nn.initializers.zeros)(embedding)
-        change = plan + unfold(h, x.shape[:-1]) + x @ mixing.reshape(-1, self.fields)
+        mixing = Dense(x.shape[-1] * self.fields, kernel_init=nn.initializers.zeros)(embedding)
+        mixed = jnp.matmul(x, mixing.reshape(-1, self.fields), precision="highest")
+        change = plan + unfold(h, x.shape[:-1]) + mixed
         return u_prev / jnp.sqrt(1 + jnp.mean(u_prev**2)) + change
 
 

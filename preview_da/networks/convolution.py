@@ -2,11 +2,14 @@
 
 from functools import partial
 from itertools import product
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from preview_da.networks.precision import reduced
 
 
 def pad(x: Array, periodic: tuple[bool, ...]) -> Array:
@@ -17,14 +20,13 @@ def pad(x: Array, periodic: tuple[bool, ...]) -> Array:
     return x
 
 
-def native(x: Array, kernel: Array, periodic: tuple[bool, ...]) -> Array:
+def native(x: Array, kernel: Array, periodic: tuple[bool, ...], precision: Any = None) -> Array:
     """XLA's convolution of `x[*grid, in]` with `kernel[3**ndim * in, out]`."""
     axes = "XYZ"[: len(periodic)]
     kernel = kernel.reshape(*(3,) * len(periodic), x.shape[-1], -1)
     layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
-    return jax.lax.conv_general_dilated(
-        pad(x, periodic)[None], kernel, (1,) * len(periodic), "VALID", dimension_numbers=layout
-    )[0]
+    convolve = partial(jax.lax.conv_general_dilated, dimension_numbers=layout, precision=precision)
+    return convolve(pad(x, periodic)[None], kernel, (1,) * len(periodic), "VALID")[0]
 
 
 def _patches(x: Array, periodic: tuple[bool, ...]) -> Array:
@@ -64,22 +66,27 @@ for_cpu.defvjp(_forward, _backward)
 
 
 class Conv(nn.Module):
-    """Maps `x[*grid, in]` to `[*grid, features]`. `gain` scales the initial weights."""
+    """Maps `x[*grid, in]` to `[*grid, features]`. `gain` scales the initial weights.
+
+    A `mixed` one multiplies in bfloat16 on accelerators.
+    """
 
     features: int
     periodic: tuple[bool, ...]
     gain: float = 1.0
+    mixed: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         fan_in = 3 ** len(self.periodic) * x.shape[-1]
         initial = nn.initializers.normal(self.gain / fan_in**0.5)
         kernel = self.param("kernel", initial, (fan_in, self.features))
+        own = partial(native, periodic=self.periodic)
         return self.param("bias", nn.initializers.zeros, (self.features,)) + (
             jax.lax.platform_dependent(
                 x,
                 kernel.astype(x.dtype),
                 cpu=partial(for_cpu, periodic=self.periodic),
-                default=partial(native, periodic=self.periodic),
+                default=partial(reduced, own) if self.mixed else partial(own, precision="highest"),
             )
         )

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from preview_da.integrators import rk4
+from preview_da.networks.precision import Dense
 from preview_da.spectra import from_modes, mix, resize_modes, to_modes, wavevectors
 
 BOUND = 8.0  # Standard deviations. Clipping there keeps an unstable step finite.
@@ -53,15 +54,15 @@ class QuadraticDynamics(nn.Module):
         radius = np.broadcast_to(size / quarter - 1, unit.shape[:-1])
         inputs = np.concatenate([both / quarter, unit, np.stack([radius, *angles], -1) * 2], -1)
 
-        h = nn.silu(nn.Dense(32)(nn.silu(nn.Dense(32)(inputs))))
-        head = nn.Dense(n * (1 + pairs + 2 * n), kernel_init=nn.initializers.zeros, name="head")
+        h = nn.silu(Dense(32)(nn.silu(Dense(32)(inputs))))
+        head = Dense(n * (1 + pairs + 2 * n), kernel_init=nn.initializers.zeros, name="head")
         plus, minus = jnp.moveaxis(head(jnp.concatenate([h, inputs], -1)), -1, 1)
         g = (plus + minus + 1j * (plus - minus)) / 10  # g(−k) = conj g(k): fields stay real.
         damping, products, maps = jnp.split(g, [n, n + n * pairs])
 
         maps = maps.reshape(2, n, n, *size.shape) + np.eye(n).reshape(n, n, *(1,) * size.ndim)
         weights = self.param("forcing", nn.initializers.zeros, (static.shape[-1] * n,))
-        forcing = to_modes(static @ weights.reshape(-1, n) * 0.4)
+        forcing = to_modes(jnp.matmul(static, weights.reshape(-1, n), precision="highest") * 0.4)
         resolved = (np.linalg.norm(k / np.array(self.latent), axis=-1) < 0.5) * size
         return Coefficients(
             damping=nn.softplus(20 * damping.real - 3 + (size / quarter) ** 2),

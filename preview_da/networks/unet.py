@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from preview_da.networks.convolution import Conv
+from preview_da.networks.precision import Dense, MixedDense
 
 
 def fold(x: Array) -> Array:
@@ -31,14 +32,14 @@ class Embedding(nn.Module):
     @nn.compact
     def __call__(self, scalars: Array) -> Array:
         waves = [wave(k * scalars) for wave in (jnp.sin, jnp.cos) for k in (2, 6)]
-        return nn.silu(nn.Dense(32)(nn.silu(nn.Dense(32)(jnp.concatenate([scalars, *waves])))))
+        return nn.silu(Dense(32)(nn.silu(Dense(32)(jnp.concatenate([scalars, *waves])))))
 
 
 def film(x: Array, embedding: Array | None) -> Array:
     """x·(1 + γ) + β with γ and β read off the embedding. Call it inside a compact module."""
     if embedding is None:
         return x
-    dense = nn.Dense(2 * x.shape[-1], kernel_init=nn.initializers.zeros)
+    dense = Dense(2 * x.shape[-1], kernel_init=nn.initializers.zeros)
     gamma, beta = jnp.split(dense(embedding), 2)
     return x * (1 + gamma) + beta
 
@@ -55,8 +56,8 @@ class Block(nn.Module):
     def __call__(self, x: Array, embedding: Array | None) -> Array:
         width = x.shape[-1]
         h = film(x / jnp.sqrt(1 + jnp.mean(x * x, -1, keepdims=True)), embedding)
-        a, b = jnp.split(Conv(2 * width, self.periodic, gain=1.5)(h), 2, -1)
-        return x + nn.Dense(width)(a * nn.silu(b))
+        a, b = jnp.split(Conv(2 * width, self.periodic, gain=1.5, mixed=True)(h), 2, -1)
+        return x + MixedDense(width)(a * nn.silu(b))
 
 
 class UNet(nn.Module):
@@ -84,9 +85,9 @@ class UNet(nn.Module):
 
         levels = [x]
         for width in self.widths:
-            levels.append(blocks(nn.Dense(width)(fold(levels[-1]))))
+            levels.append(blocks(Dense(width)(fold(levels[-1]))))
         h = levels.pop()
         for skip in levels[:0:-1]:
-            h = blocks(skip + unfold(nn.Dense(cells * skip.shape[-1])(h), skip.shape[:-1]))
+            h = blocks(skip + unfold(Dense(cells * skip.shape[-1])(h), skip.shape[:-1]))
         h = Conv(cells * self.outputs, self.periodic, self.gain)(film(h, embedding))
         return unfold(h, x.shape[:-1])

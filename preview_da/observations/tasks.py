@@ -26,14 +26,18 @@ class Task:
         """`downsample_xN`: block means at each frame. `masked_sN`: points at each fourth frame.
 
         `scattered`: 5% of the values, at gaps of 1 to 6 frames.
+        `snapshot_sN`: points at every frame.
         """
         if name == "scattered":
             return cls(False, 1, 6, 0.05)
-        for prefix, block_means, every in (("downsample_x", True, 1), ("masked_s", False, 4)):
+        kinds = ("downsample_x", True, 1), ("masked_s", False, 4), ("snapshot_s", False, 1)
+        for prefix, block_means, every in kinds:
             spacing = name.removeprefix(prefix)
             if name.startswith(prefix) and spacing.isdecimal() and int(spacing):
                 return cls(block_means, int(spacing), every)
-        raise InputError(f"unknown task {name!r}: choose downsample_xN, masked_sN or scattered")
+        raise InputError(
+            f"unknown task {name!r}: choose downsample_xN, masked_sN, snapshot_sN or scattered"
+        )
 
     def matrices(self, grid: tuple[int, ...]) -> list[np.ndarray]:
         if self.block_means:

@@ -1,13 +1,16 @@
 """What the rest of the project knows about a system."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from preview_da.basis import Basis
 from preview_da.errors import InputError
 from preview_da.transitions import Transition, rollout
 
@@ -45,6 +48,16 @@ class Domain:
         axes = zip(self.dims, self.shape, self.origin, self.spacing, strict=True)
         return {dim: origin + spacing * np.arange(size) for dim, size, origin, spacing in axes}
 
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis(self.shape, self.periodic)
+
+    def coarsened(self, factor: int) -> "Domain":
+        """The grid of the means over blocks of `factor` cells."""
+        centres = (np.add(self.origin, np.multiply(self.spacing, (factor - 1) / 2))).tolist()
+        shape, spacing = (n // factor for n in self.shape), (h * factor for h in self.spacing)
+        return replace(self, shape=tuple(shape), origin=tuple(centres), spacing=tuple(spacing))
+
     def check(self, x: Array) -> None:
         if x.shape != self.state_shape:
             raise InputError(
@@ -64,13 +77,26 @@ def identity(x: Array) -> Array:
 @dataclass(frozen=True, eq=False)
 class Simulator:
     """`initial(key)` and `transition` work on the simulator's own state, and `coarsen` maps that
-    to a state on the domain. The first `spin_up` frames are dropped.
+    to a state on the domain. The first `spin_up` frames are dropped. Frames that are
+    `independent` of each other are all draws of `initial`.
     """
 
     initial: Callable[[Array], Array]
     transition: Transition
     spin_up: int = 0
     coarsen: Callable[[Array], Array] = identity
+    independent: bool = False
+
+
+class Mixture(NamedTuple):
+    """weight·N(offset, C) + (1 − weight)·N(−offset, C), or N(0, C) without an `offset`.
+
+    C has the variance `power` in each mode of the domain's basis.
+    """
+
+    power: np.ndarray
+    offset: np.ndarray | None = None
+    weight: float = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +112,7 @@ class System:
     velocity    `x -> [*shape, axis]`: the flow that carries the fields, in cells a frame
     views       linear maps whose RMSD is scored. Default: each field
     quantities  maps from `x[frame, ...]` to a number a frame, whose relative error is scored
+    law         the distribution of the states, where it has a closed form
     """
 
     domain: Domain
@@ -99,6 +126,7 @@ class System:
     velocity: Callable[[Array], Array] | None = None
     views: dict[str, Callable[[Any], Array]] = field(default_factory=dict)
     quantities: dict[str, Callable[[Any], Array]] = field(default_factory=dict)
+    law: Mixture | None = None
 
     @property
     def static_channels(self) -> Array:
@@ -111,6 +139,22 @@ class System:
         """`x`, with `fill` where a field does not exist."""
         where = np.where if isinstance(x, np.ndarray) else jnp.where
         return x if self.valid is None else where(self.valid, x, fill)
+
+
+def independent(draw: Callable[[Array], Array]) -> Simulator:
+    """For a distribution without dynamics: every frame is a fresh `draw(key)`."""
+    return Simulator(draw, lambda key, x: draw(key), independent=True)
+
+
+def from_law(domain: Domain, law: Mixture) -> System:
+    def draw(key: Array) -> Array:
+        key_mode, key_noise = jax.random.split(key)
+        x = domain.basis.field(np.sqrt(law.power) * domain.basis.white(key_noise, len(law.power)))
+        if law.offset is None:
+            return x
+        return x + jnp.where(jax.random.bernoulli(key_mode, law.weight), 1, -1) * law.offset
+
+    return System(domain, independent(draw), law=law)
 
 
 def trajectory(key: Array, simulator: Simulator, frames: int) -> Array:

@@ -94,8 +94,13 @@ def train_controller(
     steps: int = 3,
     eta: float = 0.0,
     monitor: Monitor | None = None,
+    start: Controller | None = None,
+    **options: Any,
 ) -> Controller:
-    """A controller for `forecaster.sampler(steps, eta)`. Only its own weights get gradients."""
+    """A controller for `forecaster.sampler(steps, eta, **options)`, whose weights stay fixed.
+
+    Training continues from `start`, which may have been made for another forecaster.
+    """
     key, system = jax.random.key(curriculum.seed), forecaster.system
     networks = observers(curriculum, system, np.asarray(forecaster.scales.state))
 
@@ -103,7 +108,7 @@ def train_controller(
         policy = Controller(params, design).policy(
             forecaster, lookahead if design.adaptive else None
         )
-        return preview_control(forecaster.sampler(steps, eta), policy)
+        return preview_control(forecaster.sampler(steps, eta, **options), policy)
 
     @jax.jit
     def error(params: Any, forecaster: Forecaster, truth: Array, seen: Observations) -> Array:
@@ -123,7 +128,7 @@ def train_controller(
     params = fit(
         key,
         partial(window_loss, method=method, objective=objective),
-        jax.jit(init_controller, static_argnums=1)(key, design, forecaster).params,
+        (start or jax.jit(init_controller, static_argnums=1)(key, design, forecaster)).params,
         episodes(data, curriculum, networks, design.lookahead, schedule.batch, system.shifts),
         schedule,
         frozen=forecaster,

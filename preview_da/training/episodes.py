@@ -13,7 +13,7 @@ from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
 from preview_da.spectra import wavevectors
 from preview_da.systems.base import System
-from preview_da.training.windows import Trajectories, random_window
+from preview_da.training.windows import Trajectories, random_windows
 
 SLOTS = 12  # Episodes that take turns, so that successive batches are unrelated.
 
@@ -73,11 +73,12 @@ def episodes(
     lookahead: int,
     batch: int,
     shifts: tuple[int, ...] | None,
-) -> Callable[[int], Example]:
+) -> Callable[..., Example]:
     """`step -> examples`, each continuing the one `SLOTS` steps before it unless it is `fresh`."""
     frames, varied = curriculum.window, not all(map(is_regular, curriculum.tasks))
     beyond = lookahead * varied  # A regular window ends on an arrival, and needs no more.
     length = max(min(curriculum.episode, (min(map(len, data)) - 1 - beyond) // frames), 1)
+    pick = random_windows(data, length * frames + beyond + 1, shifts)
 
     def example(step: int, index: int) -> Example:
         visit, slot = divmod(step, SLOTS)
@@ -86,7 +87,7 @@ def episodes(
         seed, start = [curriculum.seed, stream, episode], part * frames
         rng, before = np.random.default_rng(seed), min(MAX_GAP * varied, start)
         span = slice(start - before, start + frames + beyond + 1)
-        truth = random_window(rng, data, length * frames + beyond + 1, shifts, span)
+        truth = pick(rng).read(span)
         seen = networks[(stream + episode) % len(networks)]([*seed, 1], truth[1:], start - before)
         position = np.argmax(np.append(seen.arrived[:before][::-1], True)) if before else 0
         x0, horizon = truth[before], lookahead
@@ -98,6 +99,9 @@ def episodes(
         scalars = np.array(part == 0 or visit == 0), np.int32(position), np.int32(horizon)
         return Example(truth[before : before + frames + 1], seen[before:], x0, *scalars)
 
-    return lambda step: jax.tree.map(
-        lambda *leaves: np.stack(leaves), *(example(step, index) for index in range(batch))
-    )
+    def batches(step: int, rows: Any = range(batch)) -> Example:
+        return jax.tree.map(
+            lambda *leaves: np.stack(leaves), *(example(step, int(i)) for i in rows)
+        )
+
+    return batches

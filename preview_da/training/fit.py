@@ -11,8 +11,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from preview_da.errors import DivergenceError
+from preview_da.errors import DivergenceError, Terminated
 from preview_da.parallel import batched
+from preview_da.training.sharding import Shards
 
 Loss = Callable[[Any, Any, Array, Any, Any], tuple[Array, Any]]
 """`(params, frozen, key, example, carry) -> (loss, carry)` for one example."""
@@ -49,7 +50,8 @@ class Monitor(Protocol):
 
     def save(self, state: TrainState) -> None: ...
 
-    def report(self, step: int, scalars: dict[str, float]) -> None: ...
+    def report(self, step: int, scalars: dict[str, float]) -> bool | None:
+        """Returning true saves this step and ends the run with `Terminated`."""
 
 
 def _optimiser(schedule: Schedule) -> optax.GradientTransformation:
@@ -68,23 +70,32 @@ def _optimiser(schedule: Schedule) -> optax.GradientTransformation:
 
 
 def train_step(
-    loss: Loss, schedule: Schedule, state: TrainState, frozen: Any, key: Array, batch: Any
+    loss: Loss,
+    schedule: Schedule,
+    state: TrainState,
+    frozen: Any,
+    key: Array,
+    batch: Any,
+    shards: Shards | None = None,
 ) -> tuple[TrainState, Array]:
     """One update. Examples take turns with the slots along the leading axis of `state.carry`."""
 
-    def gradient(key: Array, example: Any, carry: Any) -> tuple[Any, Any]:
+    def gradient(
+        shared: tuple[Any, Any], example: Any, other: tuple[Array, Any]
+    ) -> tuple[Any, Any]:
         differentiated = jax.value_and_grad(loss, has_aux=True)
-        (value, carry), grads = differentiated(state.params, frozen, key, example, carry)
+        (value, carry), grads = differentiated(*shared, other[0], example, other[1])
         return (value, grads), carry
 
     keys = jax.random.split(jax.random.fold_in(key, state.step), schedule.batch)
     slot = jax.tree.map(lambda pool: pool[state.step % len(pool)], state.carry)
-    each, slot = batched(gradient, keys, batch, slot)
-    value, grads = jax.tree.map(lambda leaf: leaf.mean(0), each)
+    shards = shards or Shards(schedule.batch)
+    (value, grads), slot = shards.mean(gradient, (state.params, frozen), batch, (keys, slot))
     carry = jax.tree.map(
         lambda pool, new: pool.at[state.step % len(pool)].set(new), state.carry, slot
     )
-    updates, optimiser = _optimiser(schedule).update(grads, state.optimiser, state.params)
+    with jax.default_matmul_precision("highest"):
+        updates, optimiser = _optimiser(schedule).update(grads, state.optimiser, state.params)
     params = optax.apply_updates(state.params, updates)
     decay = jnp.minimum(schedule.ema, state.step / (state.step + 10))
     ema = optax.incremental_update(params, state.ema, 1 - decay)
@@ -96,11 +107,24 @@ def init_state(params: Any, schedule: Schedule, carry: Any = None) -> TrainState
     return TrainState(jnp.array(0), params, params, _optimiser(schedule).init(params), carry)
 
 
+def held_out_loss(
+    key: Array, loss: Loss, frozen: Any, examples: Any
+) -> Callable[[Any], dict[str, float]]:
+    """A `validate` for `fit`, of a loss without a carry."""
+
+    @jax.jit
+    def score(params: Any, frozen: Any, examples: Any) -> Array:
+        keys = jax.random.split(key, len(examples))
+        return batched(partial(loss, params, frozen), keys, examples, None)[0].mean()
+
+    return lambda params: {"validation_loss": float(score(params, frozen, examples))}
+
+
 def fit(
     key: Array,
     loss: Loss,
     params: Any,
-    batches: Callable[[int], Any],
+    batches: Callable[..., Any],
     schedule: Schedule,
     frozen: Any = None,
     carry: Any = None,
@@ -112,13 +136,23 @@ def fit(
     Keys and batches follow from the step number, so a resumed run equals an unbroken one.
     `carry[slots, batch, ...]` passes from an example to the one `slots` steps later.
     `validate(ema)` runs before each checkpoint.
+
+    The batch is split over all devices. Under `jax.distributed`, each process calls
+    `batches(step, rows)` for its own rows.
     """
+    shards = Shards.over_all_devices(schedule.batch)
     state = jax.jit(partial(init_state, schedule=schedule))(params, carry=carry)
+    state, frozen, seed = shards.replicate((state, frozen, jax.random.key_data(key)))
     if monitor:
         state = monitor.restore(state)
-    update = jax.jit(partial(train_step, loss, schedule))
+
+    @jax.jit
+    def update(state: TrainState, frozen: Any, seed: Array, batch: Any) -> tuple[TrainState, Array]:
+        key = jax.random.wrap_key_data(seed)
+        return train_step(loss, schedule, state, frozen, key, batch, shards)
+
     for step in range(int(state.step), schedule.steps):
-        state, value = update(state, frozen, key, batches(step))
+        state, value = update(state, frozen, seed, shards.load(batches, step))
         scalars = {"loss": float(value)}
         if not np.isfinite(scalars["loss"]):
             raise DivergenceError(
@@ -126,8 +160,11 @@ def fit(
                 "lower the learning rate. Earlier checkpoints are intact."
             )
         if monitor:
-            if (step + 1) % schedule.save_every == 0 or step + 1 == schedule.steps:
-                scalars |= validate(state.ema) if validate else {}
+            if due := (step + 1) % schedule.save_every == 0 or step + 1 == schedule.steps:
                 monitor.save(state)
-            monitor.report(step + 1, scalars)
-    return state.ema
+                scalars |= validate(shards.local(state.ema)) if validate else {}
+            if monitor.report(step + 1, scalars):
+                if not due:
+                    monitor.save(state)
+                raise Terminated
+    return shards.local(state.ema)

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from preview_da.generative import ddim
+from preview_da.generative.flow import whitened_loss
+from preview_da.generative.follmer import Interpolant
 from preview_da.generative.forecaster import (
     CALIBRATED_STEPS,
     Architecture,
@@ -18,6 +20,7 @@ from preview_da.generative.forecaster import (
     detail,
     init_forecaster,
 )
+from preview_da.generative.prior import floored
 from preview_da.generative.sampler import as_transition
 from preview_da.systems.base import System
 from preview_da.training.fit import Loss, Monitor, Schedule, fit
@@ -76,10 +79,28 @@ def rollout_loss(
 
 def denoiser_loss(params: Any, model: Forecaster, key: Array, pair: Array, _: None) -> tuple:
     context = model.context(pair[0], model.mean()(pair[0]))
-    residual = (pair[1] - context.mean) / model.scales.residual
-    return ddim.v_loss(
-        key, partial(_with(model, params).predict_v, context=context), residual
-    ), None
+    residual, model = (pair[1] - context.mean) / model.scales.residual, _with(model, params)
+    if not model.is_follmer:
+        predict = partial(model.predict_v, context=context)
+        return ddim.v_loss(key, predict, model.coloured(residual, -0.5)), None
+    (key_time, key), prior = jax.random.split(key), model.prior(context)
+    theta = Interpolant().angle(jax.random.uniform(key_time))
+    modes = prior.basis.modes(residual)
+    return whitened_loss(key, prior, modes, jnp.sin(theta), jnp.cos(theta).clip(0)), None
+
+
+@jax.jit
+def _residual_power(model: Forecaster, pairs: np.ndarray) -> Array:
+    residuals = pairs[:, 1] - jax.lax.map(model.mean(), pairs[:, 0])
+    return model.system.domain.basis.power(residuals / model.scales.residual)
+
+
+def with_spectrum(model: Forecaster, data: Trajectories, seed: int = 0) -> Forecaster:
+    """With the variance of each mode of its residual."""
+    batches = windows(seed, data, 2, SAMPLE, model.system.shifts)
+    rounds = range(min(sum(map(len, data)) // SAMPLE + 1, 64))
+    power = np.mean([_residual_power(model, batches(i)) for i in rounds], 0)
+    return _with(model, {"power": floored(power)})
 
 
 def _rms(x: Array | np.ndarray) -> Array:
@@ -91,17 +112,19 @@ def _one_step_error(part: Callable, model: Forecaster, pairs: np.ndarray) -> Arr
     return _rms(jax.lax.map(part(model), pairs[:, 0]) - pairs[:, 1])
 
 
-@partial(jax.jit, static_argnums=(3, 4))
-def _spread(key: Array, model: Forecaster, states: np.ndarray, steps: int, eta: float) -> Array:
+@partial(jax.jit, static_argnums=3)
+def _spread(key: Array, model: Forecaster, states: np.ndarray, options: tuple) -> Array:
     """The deviation among draws from the same state, as a share of the residual's."""
-    transition = as_transition(model.sampler(steps, eta))
+    transition = as_transition(model.sampler(*options))
     draws = jax.vmap(transition, (0, None))
     keys = jax.random.split(key, (len(states), 2))
     pairs = jax.lax.map(lambda inputs: draws(*inputs), (keys, states))
     return jnp.sqrt(jnp.mean(((pairs[:, 0] - pairs[:, 1]) / model.scales.residual) ** 2) / 2)
 
 
-def calibrate(key: Array, model: Forecaster, states: np.ndarray) -> Forecaster:
+def calibrate(
+    key: Array, model: Forecaster, states: np.ndarray, stiffness: float = 0.0
+) -> Forecaster:
     """Scales draws so that their spread matches the mean forecast's error.
 
     One step yields the denoiser's mean, which has no spread to scale.
@@ -109,7 +132,8 @@ def calibrate(key: Array, model: Forecaster, states: np.ndarray) -> Forecaster:
     spread = np.ones((2, len(CALIBRATED_STEPS)), "float32")
     for eta, column in np.ndindex(spread.shape):
         if column:
-            spread[eta, column] /= _spread(key, model, states, CALIBRATED_STEPS[column], eta)
+            options = CALIBRATED_STEPS[column], eta, stiffness
+            spread[eta, column] /= _spread(key, model, states, options)
     return replace(model, scales=model.scales._replace(spread=jnp.array(spread)))
 
 
@@ -165,6 +189,8 @@ def train_forecaster(
         noisy = partial(rollout_loss, noise=recipe.noise)
         model = train("rollout", noisy, {"core", "mean"}, recipe.frames)
     model = rescale(residual=_one_step_error(Forecaster.mean, model, pairs))
+    model = with_spectrum(model, data, recipe.seed) if "power" in model.params else model
     model = train("denoiser", denoiser_loss, {"denoiser"})
-    # Scaling a draw of the whole state would scale its mean too.
-    return calibrate(key, model, pairs[:SAMPLE, 0]) if model.has_mean else model
+    # Scaling a draw of the whole state would scale its mean too, and Föllmer steps lose no spread.
+    scaled = model.has_mean and not model.is_follmer
+    return calibrate(key, model, pairs[:SAMPLE, 0]) if scaled else model

@@ -1,7 +1,7 @@
 """Random windows of trajectories, as a function of the step number."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,32 +11,45 @@ Trajectories = Sequence[Any] | np.ndarray
 """Each item has a length, and a slice of it is an array `[time, *grid, field]`."""
 
 
-def random_window(
-    rng: np.random.Generator,
-    data: Trajectories,
-    span: int,
-    shifts: tuple[int, ...] | None,
-    part: slice = slice(None),
-) -> np.ndarray:
-    """`part` of `span` consecutive frames, rolled by one of the system's symmetries."""
-    trajectory = data[int(rng.integers(len(data)))]
-    if len(trajectory) < span:
-        raise InputError(f"training needs trajectories of {span} frames, not {len(trajectory)}")
-    start = rng.integers(len(trajectory) - span + 1)
-    frames = range(start, start + span)[part]
-    window = np.asarray(trajectory[frames.start : frames.stop])
-    for axis, shift in enumerate(shifts or (), 1):
-        window = np.roll(window, shift * rng.integers(window.shape[axis]), axis)
-    return window
+class Window(NamedTuple):
+    """Frames of a trajectory, to be rolled by `rolls` cells along the grid's axes."""
+
+    trajectory: Any
+    frames: range
+    rolls: list[int]
+
+    def read(self, part: slice = slice(None)) -> np.ndarray:
+        frames = self.frames[part]
+        window = np.asarray(self.trajectory[frames.start : frames.stop])
+        return np.roll(window, self.rolls, range(1, 1 + len(self.rolls))) if self.rolls else window
+
+
+def random_windows(
+    data: Trajectories, span: int, shifts: tuple[int, ...] | None
+) -> Callable[[np.random.Generator], Window]:
+    """Picks `span` consecutive frames and one of the system's symmetries, and reads nothing."""
+    if (shortest := min(map(len, data))) < span:
+        raise InputError(f"training needs trajectories of {span} frames, not {shortest}")
+    axes = list(zip(shifts or (), np.shape(data[0][:1])[1:], strict=False))
+
+    def pick(rng: np.random.Generator) -> Window:
+        trajectory = data[int(rng.integers(len(data)))]
+        start = rng.integers(len(trajectory) - span + 1)
+        rolls = [shift * int(rng.integers(size)) for shift, size in axes]
+        return Window(trajectory, range(start, start + span), rolls)
+
+    return pick
 
 
 def windows(
     seed: int, data: Trajectories, frames: int, batch: int, shifts: tuple[int, ...] | None = None
-) -> Callable[[int], np.ndarray]:
-    """`step -> [batch, frames, *grid, field]`"""
+) -> Callable[..., np.ndarray]:
+    """`step -> [batch, frames, *grid, field]`, or `(step, rows)` for just those rows."""
+    pick = random_windows(data, frames, shifts)
 
-    def batches(step: int) -> np.ndarray:
+    def batches(step: int, rows: Any = range(batch)) -> np.ndarray:
         rng = np.random.default_rng([seed, step])
-        return np.stack([random_window(rng, data, frames, shifts) for _ in range(batch)])
+        picked = [pick(rng) for _ in range(batch)]
+        return np.stack([picked[row].read() for row in rows])
 
     return batches

@@ -1,0 +1,86 @@
+"""Posterior images from visibilities."""
+
+import logging
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from preview_da.assimilation.pnp_dm import Annealing, Likelihood, pnp_dm, split_rhat
+from preview_da.errors import DivergenceError, InputError
+from preview_da.generative.flow import Flow
+from preview_da.parallel import Repeated
+
+from .. import models
+from ..job import Job
+from .visibilities import MICROARCSECOND, Misfit, Visibilities, fourier_matrix
+
+log = logging.getLogger("preview_da")
+RANK_CUT = 1e-4  # Directions that the array sees this much less than the best one count as unseen.
+
+
+class Images(NamedTuple):
+    """`intensity[member, x, y]` in Jy a pixel, and the reduced `chi_squared[member, 2]` of each.
+
+    `rhat` compares the chains' misfits at the last coupling.
+    """
+
+    intensity: np.ndarray
+    chi_squared: np.ndarray
+    rhat: float
+    seconds: float
+
+
+def _check(job: Job, data: Visibilities, misfit: Misfit) -> None:
+    domain = job.system.domain
+    if domain.state_shape[2:] != (1,):
+        raise InputError("the prior's images must have two axes and one field")
+    if not len(misfit.amplitudes.rows):
+        raise InputError("no scan has four stations, so there is no closure amplitude")
+    finest = 1 / abs(data.uv).max() / MICROARCSECOND
+    if not 2 * max(domain.spacing) < finest < min(np.multiply(domain.spacing, domain.shape)):
+        raise InputError(
+            f"the longest baseline resolves {finest:.3g} μas, which does not suit pixels of "
+            f"{domain.spacing[0]:.3g} μas: u and v must be in wavelengths"
+        )
+
+
+def posterior(job: Job, data: Visibilities, flux: float) -> Images:
+    settings, domain, flow = job.config.imaging, job.system.domain, models.flow(job)
+    data = data._replace(sigma=np.hypot(data.sigma, settings.systematic * abs(data.values)))
+    misfit = Misfit(data)
+    _check(job, data, misfit)
+    matrix, cells = fourier_matrix(data.uv, domain), np.prod(domain.shape)
+    # The prior's images keep their own flux, which the data's replaces.
+    unit = flux / (float(flow.centre[0]) * cells)
+    rows = unit * np.vstack([matrix.real, matrix.imag, np.ones(cells)])
+    left, strength, span = np.linalg.svd(rows.astype("float32"), full_matrices=False)
+    rank = np.sum(strength > RANK_CUT * strength[0])
+    annealing = Annealing(**settings.annealing)
+
+    def chain(key: Array, flow: Flow, measure: Array, span: Array, slack: Array) -> Any:
+        def residual(coordinates: Array, rho: Array) -> Array:
+            seen = jnp.matmul(measure, coordinates, precision="highest")
+            real, imaginary = jnp.split(seen[:-1], 2)
+            phases, amplitudes = misfit(real, imaginary, slack * rho)
+            total = (seen[-1:] - flux) / (settings.flux_error * flux)
+            return jnp.concatenate([phases] * settings.phases + [amplitudes, total])
+
+        likelihood = Likelihood(residual, settings.langevin_steps, settings.langevin_size, span)
+        return pnp_dm(key, flow.prior(), likelihood, annealing)
+
+    slack = settings.slack * unit * flow.scale[0] * np.sqrt(cells / 2)
+    arguments = (
+        left[:, :rank] * strength[:rank],
+        span[:rank].reshape(-1, *domain.state_shape),
+        slack,
+    )
+    chains, seconds = Repeated(chain)(job.config.seed, job.config.members, flow, *arguments)
+    if not np.isfinite(chains.x).all():
+        raise DivergenceError("a chain is not finite: check the units of the visibilities")
+    intensity = (unit * chains.x[..., 0]).clip(0)
+    chi_squared = np.array([misfit.chi_squared(matrix @ image.ravel()) for image in intensity])
+    held = chains.misfit[:, -max(int(annealing.hold * annealing.iterations), 4) :]
+    return Images(intensity, chi_squared, float(jax.jit(split_rhat)(held)), seconds)

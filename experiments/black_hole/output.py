@@ -1,0 +1,82 @@
+"""The file and the figure of posterior images."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from preview_da.errors import LostTrackError
+from preview_da.io.files import atomic
+from preview_da.io.writing import STAMP
+from preview_da.systems.base import Domain
+
+from ..job import Job
+from ..outputs import save_figure
+from . import shapes
+from .imaging import Images
+
+log = logging.getLogger("preview_da")
+SHOWN_MODES = 3
+POOR_FIT = 5.0  # A median reduced χ² above this is reported as no fit.
+
+
+def _figure(panels: dict[str, np.ndarray], domain: Domain) -> Figure:
+    figure = Figure((2.7 * len(panels) + 0.8, 3.1), layout="constrained")
+    axes = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
+    ends = zip(domain.coords.values(), domain.spacing, strict=True)
+    west, east, south, north = (edge for c, h in ends for edge in (c[0] - h / 2, c[-1] + h / 2))
+    style: dict[str, Any] = {"cmap": "afmhot", "vmin": 0, "vmax": max(map(np.max, panels.values()))}
+    for axis, (title, image) in zip(axes, panels.items(), strict=True):
+        drawn = axis.imshow(image.T, origin="lower", extent=(west, east, south, north), **style)
+        axis.set(title=title, xlabel="east (μas)", xlim=(east, west))
+    axes[0].set_ylabel("north (μas)")
+    figure.colorbar(drawn, ax=axes, label="Jy a pixel", shrink=0.8)
+    return figure
+
+
+def write(
+    job: Job, images: Images, path: Path, figure: Path, truth: np.ndarray | None = None
+) -> dict[str, float]:
+    """Returns the summary that the file's attributes hold."""
+    domain, intensity = job.system.domain, shapes.aligned(images.intensity)
+    labels, mean = shapes.modes(intensity, domain), intensity.mean(0)
+    phase, amplitude = np.median(images.chi_squared, 0)
+    summary = {"chi_squared_phase": phase, "chi_squared_amplitude": amplitude, "rhat": images.rhat}
+    summary |= {f"ring_{name}": x for name, x in shapes.ring(mean, domain).items()}
+    summary = {
+        name: float(x) for name, x in (summary | {"sampling_seconds": images.seconds}).items()
+    }
+    data = xr.Dataset(
+        {
+            "intensity": (("member", "x", "y"), intensity.astype("float32"), {"units": "Jy/pixel"}),
+            "chi_squared_phase": ("member", images.chi_squared[:, 0]),
+            "chi_squared_amplitude": ("member", images.chi_squared[:, 1]),
+            "mode": ("member", labels, {"comment": "shares of the members are not probabilities"}),
+        },
+        {
+            dim: (dim, values, {"units": "uas", "long_name": name})
+            for dim, values, name in zip(
+                "xy", domain.coords.values(), ("east", "north"), strict=True
+            )
+        },
+        STAMP | job.provenance() | summary,
+    )
+    with atomic(path) as partial:
+        data.to_netcdf(partial, engine="h5netcdf")
+    panels = {} if truth is None else {"truth": truth}
+    panels |= {"mean": mean, "spread": intensity.std(0)}
+    for label, count in enumerate(np.bincount(labels)[:SHOWN_MODES]):
+        panels[f"mode {label + 1}: {count} of {len(labels)} chains"] = intensity[
+            labels == label
+        ].mean(0)
+    save_figure(figure, _figure(panels, domain))
+    log.info("median reduced χ²: %.2f in closure phase, %.2f in log amplitude", phase, amplitude)
+    log.info("wrote %s and %s: sampling took %.0f s", path, figure, images.seconds)
+    if max(phase * job.config.imaging.phases, amplitude) > POOR_FIT:
+        raise LostTrackError(
+            "the images do not fit the data: check imaging.flux, and that the source fits the field"
+        )
+    return summary

@@ -1,0 +1,1 @@
+"""The modes of the configs whose experiment is a flow."""

@@ -1,0 +1,72 @@
+"""Settings of the whole process: its place in a cluster, its compilation cache, and SIGTERM."""
+
+import hashlib
+import logging
+import os
+import platform
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from preview_da.errors import InputError, Terminated
+from preview_da.parallel import cores, is_primary
+
+
+class Termination:
+    """SIGTERM ends a run at once, except that training first saves its step."""
+
+    deferred = requested = False
+
+    @classmethod
+    def handle(cls, *_: Any) -> None:
+        cls.requested = True
+        if not cls.deferred:
+            raise Terminated
+
+
+def _cache_folder() -> Path:
+    """One for each kind of processor, since the hosts of a cluster may share a home."""
+    kind = platform.machine()
+    with suppress(OSError, StopIteration), open("/proc/cpuinfo", encoding="utf-8") as file:
+        kind += next(line for line in file if line.startswith(("flags", "Features")))
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return home / "preview_da" / hashlib.sha256(kind.encode()).hexdigest()[:10]
+
+
+def _join(coordinator: str, count: int | None, index: int | None) -> None:
+    try:
+        if coordinator == "auto":
+            jax.distributed.initialize()
+        elif count is None or index is None or not 0 <= index < count:
+            raise InputError("--coordinator=HOST:PORT needs --processes=N and --process=0 to N-1")
+        else:
+            jax.distributed.initialize(
+                coordinator,
+                count,
+                index,
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=coordinator,
+            )
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"could not join the cluster: {error}") from error
+
+
+def set_up(mode: str, coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Call it before JAX first computes. Settings that the user gave JAX stay as they are."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(_cache_folder()))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if coordinator:
+        _join(coordinator, count, index)
+    elif count is not None or index is not None:
+        raise InputError("--processes and --process need --coordinator=HOST:PORT")
+    elif mode == "train" and not {"XLA_FLAGS", "JAX_NUM_CPU_DEVICES"} & set(os.environ):
+        jax.config.update("jax_num_cpu_devices", cores())  # Each then takes a share of the batch.
+    signal.signal(signal.SIGTERM, Termination.handle)
+    if not is_primary():
+        logging.getLogger("preview_da").setLevel(logging.ERROR)
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115

@@ -1,0 +1,96 @@
+"""A learned prior: a UNet adds what the data has beyond a Gaussian field of its spectrum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import flax.struct
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from preview_da.generative.prior import Prior
+from preview_da.networks.unet import UNet
+from preview_da.systems.base import System
+
+BANDS = 3  # The network reads and writes each field in this many filtered copies.
+
+
+@dataclass(frozen=True)
+class FlowDesign:
+    """It trains for each of `noises`, under scalar schedules and optionally `per_wavenumber`."""
+
+    widths: tuple[int, ...] = (32, 48, 64)
+    blocks: int = 1
+    noises: str = "white,spectrum,rough"
+    per_wavenumber: bool = False
+
+
+def learned(
+    network: Callable[[Array, Array], Array], system: System, power: Array, condition: Array
+) -> Prior:
+    """The prior whose v is `network(channels, scalars)`, which has `BANDS` outputs a field.
+
+    It sees the Gaussian field's estimate, the whitened state, and the modes now emerging from the
+    noise. The scalars are the noise levels of three ranges of scales, so that one network serves
+    every noise and schedule.
+    """
+    basis, fields = system.domain.basis, len(power)
+    ranges = np.stack([np.digitize(basis.fineness, (1 / 8, 1 / 2)) == i for i in range(3)])
+    ranges = ranges.reshape(3, -1) / np.maximum(ranges.reshape(3, -1).sum(1, keepdims=True), 1)
+
+    def velocity(w: Array, sin: Array, cos: Array) -> Array:
+        emerging = 2 * sin * cos
+        bands = basis.field(jnp.concatenate([cos * jnp.sqrt(power) * w, w, emerging * w]))
+        levels = (ranges * (jnp.log(sin + 1e-4) - jnp.log(cos + 1e-4)).mean(0).ravel()).sum(1)
+        channels = jnp.concatenate([bands, system.features(bands[..., :fields]), condition], -1)
+        whole, unresolved, band = jnp.split(basis.modes(network(channels, levels / 5)), 3)
+        return jnp.sqrt(sin + 1e-8) * whole + sin * unresolved + emerging * band
+
+    return Prior(velocity, basis, power)
+
+
+def init_network(key: Array, unet: UNet, system: System, condition: Array) -> Any:
+    """The weights of a `learned` prior's network."""
+    x = jnp.zeros(system.domain.state_shape)
+    channels = jnp.concatenate([*[x] * BANDS, system.features(x), condition], -1)
+    return unet.init(key, channels, jnp.zeros(3))
+
+
+def whitened_loss(key: Array, prior: Prior, modes: Array, noise: Array, signal: Array) -> Array:
+    """The drift loss in whitened modes, each weighted by how fast its angle turns."""
+    (sin, cos, _), epsilon = prior.angles(noise, signal), prior.white(key)
+    xi = modes / jnp.sqrt(prior.power)
+    error = prior.velocity(cos * xi + sin * epsilon, sin, cos) - (cos * epsilon - sin * xi)
+    weight = sin * cos + 1e-6
+    return prior.basis.dot(weight * error, error) / jnp.sum(prior.basis.copies * weight)
+
+
+@flax.struct.dataclass
+class Flow:
+    """A pytree whose leaves are the weights: pass it to `jit` as an argument."""
+
+    params: Any
+    centre: Array
+    scale: Array
+    power: Array
+    system: System = flax.struct.field(pytree_node=False)
+    design: FlowDesign = flax.struct.field(pytree_node=False)
+
+    @property
+    def network(self) -> UNet:
+        domain, design = self.system.domain, self.design
+        return UNet(BANDS * len(domain.fields), design.widths, domain.periodic, design.blocks)
+
+    def prior(self) -> Prior:
+        network = self.network.bind(self.params)
+        prior = learned(network, self.system, self.power, self.system.static_channels)
+        return prior._replace(centre=self.centre, scale=self.scale)
+
+
+def init_flow(key: Array, system: System, design: FlowDesign) -> Flow:
+    """An untrained flow of unit white noise."""
+    ones = jnp.ones(len(system.domain.fields))
+    power = jnp.ones((len(ones), *system.domain.basis.wavenumbers.shape))
+    flow = Flow(None, 0 * ones, ones, power, system, design)
+    return replace(flow, params=init_network(key, flow.network, system, system.static_channels))
