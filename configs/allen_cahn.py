@@ -11,6 +11,6 @@ def configure(config: ConfigDict) -> None:
     config.data.validation.update(count=1, frames=1024)
     config.test.update(count=1, frames=20_000)
     config.flow.design.update(widths=(8, 8, 12, 16, 16), noises="spectrum,white,rough")
-    config.flow.design.per_wavenumber = True
+    config.flow.design.update(per_wavenumber=True, cells=0.8)
     config.flow.schedule.update(steps=3000, batch=64, learning_rate=0.005)
     config.benchmark.update(sizes=(32, 64, 128), noises="white,spectrum")

@@ -11,19 +11,19 @@ def configure(config: ConfigDict) -> None:
     config.data.train.update(count=16, frames=2048)
     config.data.validation.update(count=1, frames=256)
     config.members, config.sampler.steps = 32, 10
-    config.flow.design.update(widths=(16, 32, 48, 64), noises="white")
+    config.flow.design.update(widths=(16, 32, 48, 64), noises="white", compact=True)
     config.flow.schedule.update(steps=20_000, batch=4, learning_rate=0.007)
     config.imaging = ConfigDict(
         dict(
             source="crescent",
             flux=0.6,
-            flux_error=0.02,
+            flux_error=0.002,
             systematic=0.03,
             phases=True,
+            symmetric=True,
             slack=1.0,
-            langevin_steps=4,
-            langevin_size=0.5,
-            annealing=dict(iterations=300, calls=3, start=10.0, end=0.02, hold=0.1),
+            langevin=dict(steps=4, size=0.5, reach=1.5),
+            annealing=dict(iterations=600, calls=3, start=10.0, end=0.02, hold=0.1),
         )
     )
 
@@ -31,6 +31,7 @@ def configure(config: ConfigDict) -> None:
 def own_images(config: ConfigDict) -> None:
     """Trains the prior on --config.data.path=FILE."""
     config.system, config.data = ConfigDict({"periodic": "auto"}), ConfigDict({"path": ""})
+    config.imaging.symmetric = False
 
 
 def smoke(config: ConfigDict) -> None:

@@ -2,6 +2,8 @@
 
 from ml_collections import ConfigDict
 
+__all__ = ["hybrid"]
+
 
 def configure(config: ConfigDict) -> None:
     config.task, config.test.noise_std = "scattered", 0.1
@@ -15,3 +17,9 @@ def configure(config: ConfigDict) -> None:
         planner_widths=(24, 32),
     )
     config.controller.schedule.steps = 5500
+
+
+def hybrid(config: ConfigDict) -> None:
+    """Its controller continues from the one for the forecaster that learns from data alone."""
+    config.controller.start = "general"
+    config.controller.schedule.update(steps=1500, learning_rate=0.003)

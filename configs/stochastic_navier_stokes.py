@@ -26,13 +26,13 @@ def configure(config: ConfigDict) -> None:
 
 
 def control(config: ConfigDict) -> None:
-    """Assimilation at lag ¼, in which the forcing adds a third of the fields' deviation."""
+    """Assimilation at lag ⅛, in which the forcing adds a quarter of the fields' deviation."""
     config.experiment, config.train = "assimilation", "forecaster,controller"
-    config.system.interval, config.data.train.count = 0.25, 32
+    config.system.interval, config.data.train.count = 0.125, 32
     config.test.update(count=8, frames=60)
     config.sampler.steps = 4
     config.forecaster.architecture.update(widths=(24, 32), denoiser_widths=(16,))
-    config.forecaster.mean.steps = config.forecaster.denoiser.steps = 3000
+    config.forecaster.mean.steps, config.forecaster.denoiser.steps = 4000, 2500
     config.controller.design.update(reach=3, gamma=4.0)
     config.controller.curriculum.tasks = "masked_s4"
     config.controller.schedule.steps = 2000

@@ -55,6 +55,7 @@ def smoke(config: ConfigDict) -> None:
         config.forecaster[stage].update(steps=steps, batch=1)
     config.controller.design.update(reader_widths=(8,), planner_widths=(8,), head_width=8)
     config.controller.curriculum.update(window=4, episode=2)
+    config.controller.start = ""
     if not config.controller.design.adaptive:
         config.controller.curriculum.tasks = config.task
     config.controller.schedule.update(steps=100, batch=1, learning_rate=0.02)

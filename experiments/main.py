@@ -77,7 +77,7 @@ def _run(argv: list[str], whole_process: bool) -> None:
 def main(argv: list[str] | None = None) -> int:
     """Given `argv`, it runs inside your program, and leaves JAX's settings and signals alone."""
     log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO)
+    log.setLevel(log.level or logging.INFO)
     try:
         _run(argv or sys.argv, whole_process=argv is None)
     except (PreviewError, flags.Error, OSError) as error:

@@ -103,6 +103,16 @@ def flow(job: Job) -> Flow:
     return stored.load_flow(file, job.system)
 
 
+def calibration_settings(job: Job, flow: Flow) -> dict[str, Any]:
+    return settings(job, "flow", flow_hash=digest(flow))
+
+
+def calibration(job: Job, flow: Flow) -> dict[str, Any]:
+    wanted, remedy = calibration_settings(job, flow), "--mode=train --config.train=flow"
+    template = dict.fromkeys(flow.design.noises.split(","), flow.power)
+    return find(job, "calibration", wanted, remedy).load(template)
+
+
 def window_model(job: Job) -> WindowModel:
     file = find(job, "window", settings(job, "window"), "--mode=train --config.train=window")
     return stored.load_window_model(file, job.system)

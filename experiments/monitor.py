@@ -1,5 +1,6 @@
 """Checkpoints, a progress bar and TensorBoard scalars for one training stage."""
 
+import os
 from pathlib import Path
 
 import jax
@@ -28,7 +29,8 @@ class StageMonitor:
         done = int(state.step)
         self.active = done < self.steps and is_primary()
         if self.active:
-            self.bar = tqdm(None, self.folder.name, self.steps, initial=done, mininterval=2)
+            seconds = float(os.environ.get("TQDM_MININTERVAL", 2))
+            self.bar = tqdm(None, self.folder.name, self.steps, initial=done, mininterval=seconds)
             self.writer = SummaryWriter(str(self.folder / "tensorboard"), purge_step=done + 1)
         return state
 

@@ -17,6 +17,7 @@ from preview_da.generative.forecaster import Architecture
 from preview_da.generative.window import WindowDesign
 from preview_da.io.weights import save_weights
 from preview_da.parallel import wait_for_all
+from preview_da.training.calibration import spectral_gains
 from preview_da.training.controller import Objective, train_controller
 from preview_da.training.covariance import estimate_climate, estimate_covariances
 from preview_da.training.episodes import Curriculum
@@ -122,6 +123,10 @@ def _flow(job: Job) -> None:
         return train_flow(job.system, design, schedule, data, validation, section.seed, monitor)
 
     _produce(job, "flow", models.settings(job, "flow"), train)
+    if not design.compact:
+        flow = models.flow(job)
+        settings = models.calibration_settings(job, flow)
+        _produce(job, "calibration", settings, lambda *_: spectral_gains(flow))
 
 
 def _covariance(job: Job) -> None:

@@ -68,8 +68,12 @@ def posterior(job: Job, data: Visibilities, flux: float) -> Images:
             total = (seen[-1:] - flux) / (settings.flux_error * flux)
             return jnp.concatenate([phases] * settings.phases + [amplitudes, total])
 
-        likelihood = Likelihood(residual, settings.langevin_steps, settings.langevin_size, span)
-        return pnp_dm(key, flow.prior(), likelihood, annealing)
+        # The family looks the same upside down, but a trained network only nearly does.
+        turned = jax.random.bernoulli(jax.random.fold_in(key, 2**31)) & settings.symmetric
+        span = jnp.where(turned, span[:, ::-1, ::-1], span)
+        likelihood = Likelihood(residual, **settings.langevin, least=0.0, span=span)
+        ended = pnp_dm(key, flow.prior(), likelihood, annealing)
+        return ended._replace(x=jnp.where(turned, ended.x[::-1, ::-1], ended.x))
 
     slack = settings.slack * unit * flow.scale[0] * np.sqrt(cells / 2)
     arguments = (
@@ -78,7 +82,7 @@ def posterior(job: Job, data: Visibilities, flux: float) -> Images:
         slack,
     )
     chains, seconds = Repeated(chain)(job.config.seed, job.config.members, flow, *arguments)
-    if not np.isfinite(chains.x).all():
+    if not np.isfinite(chains.misfit[:, -1]).all():
         raise DivergenceError("a chain is not finite: check the units of the visibilities")
     intensity = (unit * chains.x[..., 0]).clip(0)
     chi_squared = np.array([misfit.chi_squared(matrix @ image.ravel()) for image in intensity])

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from preview_da.errors import LostTrackError
-from preview_da.io.files import atomic
+from preview_da.io.files import atomic_hdf5
 from preview_da.io.writing import STAMP
 from preview_da.systems.base import Domain
 
@@ -64,7 +64,7 @@ def write(
         },
         STAMP | job.provenance() | summary,
     )
-    with atomic(path) as partial:
+    with atomic_hdf5(path) as partial:
         data.to_netcdf(partial, engine="h5netcdf")
     panels = {} if truth is None else {"truth": truth}
     panels |= {"mean": mean, "spread": intensity.std(0)}

@@ -30,11 +30,18 @@ class Choice(NamedTuple):
     schedule: str
     integrator: str
     steps: int
+    calibrated: bool = False
 
     @classmethod
     def of(cls, job: Job) -> "Choice":
         config = job.config
-        return cls(config.noise, config.schedule, config.integrator, config.sampler.steps)
+        learned = job.system.law is None and not config.flow.design.compact
+        names = config.noise, config.schedule, config.integrator
+        return cls(*names, config.sampler.steps, config.calibrated and learned)
+
+    def __str__(self) -> str:
+        text = f"{self.noise} noise, {self.schedule}, {self.steps} {self.integrator} steps"
+        return text + ", calibrated" * self.calibrated
 
 
 @dataclass
@@ -51,11 +58,15 @@ class Drawer:
         system = self.job.system
         return exact(system.domain.basis, system.law) if system.law else flow.prior()
 
-    def _draw(self, integrator: str, key: Array, flow: Any, noise: Array, grid: Array) -> Array:
-        prior = self.prior(flow)
+    def _draw(
+        self, integrator: str, key: Array, flow: Any, noise: Array, grid: Array, gain: Array
+    ) -> Array:
         if integrator == "sde":
-            return draw(key, interpolants.sde(prior, noise, grid), None)[0]
-        return draw(key, interpolants.ode(prior, noise, grid, integrator == "exponential"), None)[0]
+            sampler = interpolants.sde(self.prior(flow), noise, grid)
+        else:
+            sampler = interpolants.ode(self.prior(flow), noise, grid, integrator == "exponential")
+        state = draw(key, sampler, None)[0]
+        return flow.calibrated(gain, state) if flow else state
 
     def noise(self, kind: str) -> Array:
         noise = noise_power(self.prior(self.flow), kind)
@@ -97,7 +108,10 @@ class Drawer:
         steps *= CALLS if choice.integrator == "sde" else 1
         grid = schedules.induced_grid(self.schedule(choice.schedule, noise), steps)
         program = self.programs[choice.integrator]
-        states, self.seconds = program(self.job.config.seed, count, self.flow, noise, grid)
+        gain = np.ones(noise.shape, "float32")
+        if self.flow and choice.calibrated:
+            gain = models.calibration(self.job, self.flow)[choice.noise]
+        states, self.seconds = program(self.job.config.seed, count, self.flow, noise, grid, gain)
         if not np.isfinite(states).all():
             raise DivergenceError(f"the flow's draws are not finite with {choice}: take more steps")
         return states

@@ -64,14 +64,13 @@ class Comparison:
         for noise in dict.fromkeys(choice.noise for choice in choices):
             self.add(f"{noise} noise, untransported", self.drawer.untransported(noise, count))
             for choice in (choice for choice in choices if choice.noise == noise):
-                name = f"{noise} noise, {choice.schedule}, {choice.steps} {choice.integrator} steps"
                 try:
                     states = self.drawer(choice, count)
-                    self.add(name, states, seconds=self.drawer.seconds)
+                    self.add(str(choice), states, seconds=self.drawer.seconds)
                 except DivergenceError:
                     if len(choices) == 1:
                         raise
-                    self.rows.append({"fields": f"{name}: diverged"})
+                    self.rows.append({"fields": f"{choice}: diverged"})
         return states
 
 

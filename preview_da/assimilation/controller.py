@@ -84,7 +84,7 @@ def _policy(
     horizon = design.lookahead if horizon is None else horizon
     told = jnp.array([horizon / max(design.lookahead, 1)] * design.adaptive)
     system, scales, mean = forecaster.system, forecaster.scales, forecaster.mean()
-    unit = jnp.sqrt(jnp.mean((scales.residual / scales.state) ** 2))
+    unit = forecaster.relative_error
 
     def read(arrival: Observations, x: Array, drift: Array, when: Array) -> tuple[Array, Array]:
         """One arrival's message at the present frame, in residuals, and its size."""

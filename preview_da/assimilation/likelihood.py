@@ -33,19 +33,25 @@ def _linearised(residual: Residual, e: Array) -> tuple[Array, Callable, Callable
     return r, lambda values: transposed(values)[0], solve
 
 
-def langevin(key: Array, residual: Residual, e: Array, steps: int = 1, size: float = 1.0) -> Array:
+def langevin(
+    key: Array, residual: Residual, e: Array, steps: int = 1, size: float = 1.0, reach: float = jnp.inf
+) -> Array:
     """Unadjusted Langevin steps from `e`, in the Gauss–Newton metric H = I + JᵀJ there.
 
         e ← e − size·H⁻¹(e + Jᵀr) + √(2·size − size²)·H^(−½)·noise
 
-    For a linear residual, one step of size 1 is an exact draw.
+    For a linear residual, one step of size 1 is an exact draw. Where linearising is a poor guide,
+    `reach` bounds the RMS of each move.
     """
     _, lift, solve = _linearised(residual, e)
 
     def step(e: Array, key: Array) -> tuple[Array, None]:
         (r, pull_back), keys = jax.vjp(residual, e), jax.random.split(key)
         noise = jax.random.normal(keys[0], e.shape) + lift(jax.random.normal(keys[1], r.shape))
-        return e + solve(jnp.sqrt(2 * size - size**2) * noise - size * (e + pull_back(r)[0])), None
+        move = solve(jnp.sqrt(2 * size - size**2) * noise - size * (e + pull_back(r)[0]))
+        # At a singularity of the residual, H cannot be factored. The chain then waits a turn.
+        move = jnp.where(jnp.isfinite(move).all(), move, 0)
+        return e + move * jnp.minimum(1, reach / jnp.sqrt(jnp.mean(move**2) + 1e-30)), None
 
     return jax.lax.scan(step, e, jax.random.split(key, steps))[0]
 

@@ -71,6 +71,8 @@ def operational(
     `position` and `seed` that resume from it.
     """
     sampler, scales = forecaster.sampler(steps, eta, **options), forecaster.scales
+    # A forecast that is truly random misses by more, however well it started.
+    limit = jnp.clip(3.5 * forecaster.relative_error * forecaster.has_mean, OFF_TRACK, 1)
 
     def step(key: Array, state: State, window: Observations) -> tuple[State, Info]:
         context = sampler.prepare(state.x)
@@ -80,7 +82,7 @@ def operational(
         arrival = screened(window[0], forecast, scale)
         used, offered = arrival.mask.sum(), window.mask[0].sum()
         misfit = jnp.where(2 * used < offered, jnp.inf, unexplained(arrival, forecast, scale))
-        off_track = misfit > OFF_TRACK
+        off_track = misfit > limit
         innovation = jnp.sqrt(jnp.sum((arrival.innovation(forecast) / scale) ** 2) / used)
         if member:
             window = _perturbed(window, state)

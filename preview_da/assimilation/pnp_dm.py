@@ -24,13 +24,15 @@ class Likelihood(NamedTuple):
     """exp(−½|residual(state, ρ)|²). The residual may soften while ρ is large.
 
     If it is linear, the default `langevin` step is exact. Otherwise take a few `steps` of a `size`
-    under 1. Where the data sees only the orthonormal rows of `span[direction, *grid, field]`,
+    under 1 and a finite `reach`. States are held above `least`. Where the data sees only the orthonormal rows of `span[direction, *grid, field]`,
     give those: the residual is then a function of the state's coordinates along them.
     """
 
     residual: Callable[[Array, Array], Array]
     steps: int = 1
     size: float = 1.0
+    reach: float = jnp.inf
+    least: float = -jnp.inf
     span: Array | None = None
 
 
@@ -94,12 +96,13 @@ def pnp_dm(
     def iterate(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
         (x, log_weight), (key, rho) = carry, inputs
         keys = jax.random.split(key, 3)
-        e = langevin(keys[0], around(x, rho), zero, likelihood.steps, likelihood.size)
+        e = langevin(keys[0], around(x, rho), zero, *likelihood[1:4])
         if span is not None:
             free = jax.random.normal(keys[1], shape)
             e = free + jnp.tensordot(e - seen(free), span, 1, precision="highest")
         theta = jnp.arctan(rho)
         new = prior_step(keys[2], prior, jnp.cos(theta) * (x + rho * e), theta, annealing.calls)
+        new = jnp.maximum(new, (likelihood.least - prior.centre) / prior.scale)
         if weighted:
             log_weight += log_evidence(around(x, rho), zero) - log_evidence(around(new, rho), zero)
         return (new, log_weight), jnp.mean(around(new, jnp.zeros(()))(zero) ** 2)

@@ -18,12 +18,18 @@ BANDS = 3  # The network reads and writes each field in this many filtered copie
 
 @dataclass(frozen=True)
 class FlowDesign:
-    """It trains for each of `noises`, under scalar schedules and optionally `per_wavenumber`."""
+    """It trains for each of `noises`, under scalar schedules and optionally `per_wavenumber`.
+
+    A `compact` flow is for fields that vanish over most of the domain, such as images of the sky.
+    Others give the share `cells` of their loss to the strong modes: see `whitened_loss`.
+    """
 
     widths: tuple[int, ...] = (32, 48, 64)
     blocks: int = 1
     noises: str = "white,spectrum,rough"
     per_wavenumber: bool = False
+    compact: bool = False
+    cells: float = 0.0
 
 
 def learned(
@@ -45,7 +51,34 @@ def learned(
         levels = (ranges * (jnp.log(sin + 1e-4) - jnp.log(cos + 1e-4)).mean(0).ravel()).sum(1)
         channels = jnp.concatenate([bands, system.features(bands[..., :fields]), condition], -1)
         whole, unresolved, band = jnp.split(basis.modes(network(channels, levels / 5)), 3)
-        return jnp.sqrt(sin + 1e-8) * whole + sin * unresolved + emerging * band
+        v = jnp.sqrt(sin + 1e-8) * whole + sin * unresolved + emerging * band
+        return v * jnp.tanh(20 * cos.max())  # Pure noise tells nothing, and training never meets it.
+
+    return Prior(velocity, basis, power)
+
+
+def learned_compact(
+    network: Callable[[Array, Array], Array], system: System, power: Array, empty: Array
+) -> Prior:
+    """As `learned`, but the network corrects the Gaussian field's estimate cell by cell.
+
+    A cell that holds the value `empty` is a local fact, which filters over the whole domain hide. Two of the three outputs
+    are gates: one can take the estimate to zero, and one can restore detail that it left as noise.
+    """
+    basis = system.domain.basis
+
+    def velocity(w: Array, sin: Array, cos: Array) -> Array:
+        doubt = jnp.sqrt(power) * sin
+        size = jnp.sqrt(basis.dot(doubt, doubt) / np.prod(system.domain.state_shape)) + 1e-12
+        bands = basis.field(jnp.concatenate([cos * jnp.sqrt(power) * w, sin * w]))
+        estimate, noise = jnp.split(bands, 2, -1)
+        height = (estimate - empty) / size
+        channels = [jnp.arcsinh(estimate), jnp.arcsinh(height), noise, system.features(estimate)]
+        scalars = jnp.stack([jnp.log(size + 1e-4) / 3, size, jnp.sqrt(size)])
+        output = network(jnp.concatenate([*channels, system.static_channels], -1), scalars)
+        shift, gate, detail = jnp.split(output, 3, -1)
+        change = size * (shift + gate * 3 * jnp.tanh(height / 3) + detail * noise)
+        return -basis.modes(change) / (doubt + 1e-12)
 
     return Prior(velocity, basis, power)
 
@@ -57,13 +90,19 @@ def init_network(key: Array, unet: UNet, system: System, condition: Array) -> An
     return unet.init(key, channels, jnp.zeros(3))
 
 
-def whitened_loss(key: Array, prior: Prior, modes: Array, noise: Array, signal: Array) -> Array:
-    """The drift loss in whitened modes, each weighted by how fast its angle turns."""
+def whitened_loss(
+    key: Array, prior: Prior, modes: Array, noise: Array, signal: Array, cells: float = 0.0
+) -> Array:
+    """The drift loss in whitened modes, each weighted by how fast its angle turns.
+
+    The share `cells` of it is instead the denoiser's error in the cells, where strong modes count most.
+    """
     (sin, cos, _), epsilon = prior.angles(noise, signal), prior.white(key)
     xi = modes / jnp.sqrt(prior.power)
     error = prior.velocity(cos * xi + sin * epsilon, sin, cos) - (cos * epsilon - sin * xi)
-    weight = sin * cos + 1e-6
-    return prior.basis.dot(weight * error, error) / jnp.sum(prior.basis.copies * weight)
+    weights = sin * cos + 1e-6, prior.power * sin**2 + 1e-12
+    turning, strength = (each / jnp.sum(prior.basis.copies * each) for each in weights)
+    return prior.basis.dot(((1 - cells) * turning + cells * strength) * error, error)
 
 
 @flax.struct.dataclass
@@ -84,8 +123,16 @@ class Flow:
 
     def prior(self) -> Prior:
         network = self.network.bind(self.params)
-        prior = learned(network, self.system, self.power, self.system.static_channels)
+        if self.design.compact:
+            prior = learned_compact(network, self.system, self.power, -self.centre / self.scale)
+        else:
+            prior = learned(network, self.system, self.power, self.system.static_channels)
         return prior._replace(centre=self.centre, scale=self.scale)
+
+    def calibrated(self, gain: Array, state: Array) -> Array:
+        """A draw, with each mode multiplied by its gain from `training.calibration`."""
+        prior = self.prior()
+        return prior.state(gain * prior.modes(state))
 
 
 def init_flow(key: Array, system: System, design: FlowDesign) -> Flow:

@@ -106,6 +106,11 @@ class Forecaster:
         return QuadraticDynamics(len(domain.fields), domain.shape, latent, design.substeps)
 
     @property
+    def relative_error(self) -> Array:
+        """Of one mean forecast, in deviations of the fields."""
+        return jnp.sqrt(jnp.mean((self.scales.residual / self.scales.state) ** 2))
+
+    @property
     def is_follmer(self) -> bool:
         return self.architecture.process == "follmer"
 

@@ -100,9 +100,11 @@ def diffuse(
     """
     (sin, cos, _), (sin_next, cos_next, _) = before, after
     v, kept = prior.velocity(w, sin, cos), (cos / cos_next) ** diffusion
-    push = sin_next * cos * (sin_next / sin) ** diffusion * kept - cos_next * sin
+    ratio = (sin_next / sin) ** diffusion * kept
+    push = sin_next * cos * ratio - cos_next * sin
     explained = push**2 * prior.basis.shell_means(jnp.abs(jax.lax.stop_gradient(v)) ** 2)
-    return kept * w + push * v + jnp.sqrt((1 - kept**2 - explained).clip(0)) * prior.white(key)
+    variance = jnp.maximum(1 - kept**2 - explained, sin_next**2 * (1 - ratio**2)).clip(0)
+    return kept * w + push * v + jnp.sqrt(variance) * prior.white(key)
 
 
 def sde(prior: Prior, noise: Array, grid: Array, eta: float = 1.0) -> Sampler:

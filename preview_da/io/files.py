@@ -2,6 +2,7 @@
 
 import fcntl
 import glob
+import io
 import json
 import os
 import tempfile
@@ -49,6 +50,39 @@ def atomic(path: Path, on_any_host: bool = False) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+class _Patient(io.FileIO):
+    """Keeps the first failure to write for later, because HDF5 crashes if a write fails."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+
+@contextmanager
+def atomic_hdf5(path: Path, on_any_host: bool = False) -> Iterator[Any]:
+    """As `atomic`, but yields an open file for h5netcdf to write."""
+    with atomic(path, on_any_host) as partial, _Patient(partial, "w+") as file:
+        try:
+            yield file
+        finally:
+            if file.failure:
+                raise file.failure
 
 
 def write_text(path: Path, text: str) -> None:

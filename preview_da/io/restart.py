@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from preview_da.errors import InputError
-from preview_da.io.files import atomic
+from preview_da.io.files import atomic_hdf5
 from preview_da.io.states import open_file
 from preview_da.io.writing import STAMP
 
@@ -41,7 +41,7 @@ def write_restart(path: Path, restart: Restart) -> None:
     arrays |= {"x": (dims, restart.x), "streak": (dims[:1], restart.streak)}
     names = "frame", "origin", "identity", "cycle"
     attrs = STAMP | {name: getattr(restart, name) for name in names}
-    with atomic(path) as partial:
+    with atomic_hdf5(path) as partial:
         xr.Dataset(arrays, attrs=attrs).to_netcdf(partial, engine="h5netcdf")
         restart.pending.drop_encoding().to_netcdf(partial, "a", group="pending", engine="h5netcdf")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from preview_da.errors import DivergenceError, InputError
 from preview_da.io.datasets import Trajectory, fits_in_memory
-from preview_da.io.files import atomic
+from preview_da.io.files import atomic_hdf5
 from preview_da.io.states import open_states
 from preview_da.io.writing import to_dataset
 from preview_da.parallel import map_over_hardware, wait_for_all
@@ -57,7 +57,7 @@ def _write(
     for states, index in zip(progress(results, len(missing)), missing, strict=True):
         if not np.isfinite(states).all():
             raise DivergenceError(f"the simulator blew up on {split} trajectory {index}")
-        with atomic(paths[index], on_any_host=True) as file:
+        with atomic_hdf5(paths[index], on_any_host=True) as file:
             to_dataset(states, system.domain).to_netcdf(file, engine="h5netcdf")
 
 

@@ -19,6 +19,8 @@ RECORD = "record.json"
 # Settings that a record leaves out while they have these values, so that older files still fit.
 IMPLIED = {
     "controller.start": "",
+    "flow.design.cells": 0.0,
+    "flow.design.compact": False,
     "forecaster.architecture.coarsen": 1,
     "forecaster.architecture.process": "ddim",
     "sampler.diffusion": "optimal",

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from preview_da import __version__
-from preview_da.io.files import atomic
+from preview_da.io.files import atomic_hdf5
 from preview_da.io.states import FORMAT_VERSION, from_numbers
 from preview_da.systems.base import Domain, System
 
@@ -70,8 +70,10 @@ def state_file(
         for i, variable in enumerate(variables):
             variable[place] = states[..., i]
         written += frames
+        if partial.failure:
+            raise partial.failure
 
-    with atomic(path) as partial:
+    with atomic_hdf5(path) as partial:
         with h5netcdf.File(partial, "w") as file:
             file.dimensions = {names.get(dim, dim): size for dim, size in dims.items()}
             variables = [

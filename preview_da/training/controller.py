@@ -28,7 +28,9 @@ from preview_da.training.fit import Monitor, Schedule, fit
 from preview_da.training.forecaster import log_error
 from preview_da.training.windows import Trajectories
 
-LOST = 0.3  # An episode restarts from the truth if its error passes this share of the deviation.
+# An episode restarts from the truth if its error passes this share of the deviation, and five times
+# the error of one forecast.
+LOST = 0.3
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ def window_loss(
     objective: Objective,
 ) -> tuple[Array, Array]:
     """The loss of one window, and the analysis that the next one starts from."""
-    on_track = log_error(forecaster, analysis, example.truth[0]) < np.log(LOST)
+    lost = jnp.maximum(LOST, 5 * forecaster.relative_error * forecaster.has_mean)
+    on_track = log_error(forecaster, analysis, example.truth[0]) < jnp.log(lost)
     x0 = jnp.where(on_track & ~example.fresh, analysis, example.start)
     frames, steered = len(example.truth) - 1, method(params, forecaster, example.lookahead)
     _, info = advance(

@@ -31,7 +31,9 @@ def flow_loss(params: Any, flow: Flow, key: Array, frame: Array, _: None) -> tup
     # More times near both ends, where the schedule moves fastest.
     t = jax.random.uniform(keys[2])
     alpha, beta = min_lipschitz(ratio)((t + jnp.sin(np.pi / 2 * t) ** 2) / 2)
-    return whitened_loss(keys[3], prior, prior.modes(frame[0]), alpha * jnp.sqrt(noise), beta), None
+    mixture = prior.modes(frame[0]), alpha * jnp.sqrt(noise), beta
+    cells = 1.0 if flow.design.compact else flow.design.cells
+    return whitened_loss(keys[3], prior, *mixture, cells), None
 
 
 def _with_statistics(flow: Flow, data: Trajectories, seed: int) -> Flow:

@@ -1,19 +1,22 @@
+import logging
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from preview_da.errors import DivergenceError, InputError
+from preview_da.errors import DivergenceError, StorageError
 from preview_da.io.checkpoints import Checkpoints
 from preview_da.training.fit import Schedule, fit
 
-SCHEDULE = Schedule(steps=200, batch=4, learning_rate=0.05, ema=0.9, save_every=50)
+SCHEDULE = Schedule(steps=200, batch=5, learning_rate=0.05, ema=0.9, save_every=50)
 TARGET = np.array([[1.0, -0.5], [0.25, 0.75]])
 
 
 class Saver:
     def __init__(self, folder, stop_at=None):
         self.checkpoints, self.stop_at, self.steps = Checkpoints(folder), stop_at, []
+        self.losses = []
 
     def restore(self, initial):
         return self.checkpoints.restore(initial)
@@ -23,6 +26,7 @@ class Saver:
 
     def report(self, step, scalars):
         self.steps.append(step)
+        self.losses.append(scalars["loss"])
         if step == self.stop_at:
             raise KeyboardInterrupt
 
@@ -33,12 +37,11 @@ def loss(params, target, key, x, carry):
 
 
 def regress(monitor, poison_at=None):
-    def batches(step):
-        return np.random.default_rng(step).normal(size=(4, 2)) + (
-            np.nan if step == poison_at else 0
-        )
+    def batches(step, rows=slice(None)):
+        batch = np.random.default_rng(step).normal(size=(5, 2))[rows]
+        return batch + (np.nan if step == poison_at else 0)
 
-    params, carry = {"matrix": jnp.zeros((2, 2)), "empty": jnp.zeros(0)}, jnp.zeros((3, 4, 2))
+    params, carry = {"matrix": jnp.zeros((2, 2)), "empty": jnp.zeros(0)}, jnp.zeros((3, 5, 2))
     return fit(jax.random.key(0), loss, params, batches, SCHEDULE, TARGET, carry, monitor=monitor)
 
 
@@ -65,10 +68,20 @@ def test_a_non_finite_loss_stops_the_run_and_spares_its_checkpoints(tmp_path, un
     np.testing.assert_array_equal(regress(Saver(tmp_path))["matrix"], unbroken)
 
 
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    Checkpoints(tmp_path).save(5, [jnp.ones(3)])
-    for path in (tmp_path / "5").rglob("*"):
-        if path.is_file():
-            path.write_bytes(b"")
-    with pytest.raises(InputError, match="5 is unreadable"):
-        Checkpoints(tmp_path).restore([jnp.zeros(3)])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path, unbroken, caplog, kept):
+    def truncate(step):
+        for path in (tmp_path / str(step)).rglob("*"):
+            if path.is_file() and (not kept or path.parent.name == "d"):
+                path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+
+    logging.getLogger("preview_da").addHandler(caplog.handler)
+    with pytest.raises(KeyboardInterrupt):
+        regress(Saver(tmp_path, stop_at=120))
+    truncate(100)
+    second = Saver(tmp_path)
+    np.testing.assert_array_equal(regress(second)["matrix"], unbroken)
+    assert second.steps[0] == 51 and "100 is unreadable: resuming from step 50" in caplog.text
+    truncate(150), truncate(200)
+    with pytest.raises(StorageError, match="there is none before it"):
+        regress(Saver(tmp_path))
