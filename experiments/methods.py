@@ -163,10 +163,14 @@ def _snapshots(job: Job, posterior: Callable, settings: dict[str, Any]) -> Metho
 
 def _pnp_dm(job: Job, seen: Seen, lead: int) -> Method:
     settings = job.config.baselines.pnp_dm.to_dict()
-    counts = settings.pop("iterations"), settings.pop("calls")
+    counts, noise = (settings.pop("iterations"), settings.pop("calls")), settings.pop("noise")
     if min(counts) < 1:
         raise InputError("pnp_dm needs at least one iteration and one call")
-    return _snapshots(job, lambda prior, s: split_gibbs(prior, Annealing(*counts, **s)), settings)
+
+    def posterior(prior: Any, settings: dict[str, Any]) -> Any:
+        return split_gibbs(prior, Annealing(*counts, **settings, noise=noise))
+
+    return _snapshots(job, posterior, settings)
 
 
 def _dps(job: Job, seen: Seen, lead: int) -> Method:

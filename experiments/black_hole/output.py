@@ -20,6 +20,7 @@ from .imaging import Images
 
 log = logging.getLogger("preview_da")
 SHOWN_MODES = 3
+MEASURED = 32  # Members whose rings are measured.
 POOR_FIT = 5.0  # A median reduced χ² above this is reported as no fit.
 
 
@@ -45,7 +46,11 @@ def write(
     labels, mean = shapes.modes(intensity, domain), intensity.mean(0)
     phase, amplitude = np.median(images.chi_squared, 0)
     summary = {"chi_squared_phase": phase, "chi_squared_amplitude": amplitude, "rhat": images.rhat}
-    summary |= {f"ring_{name}": x for name, x in shapes.ring(mean, domain).items()}
+    rings = [shapes.ring(image, domain) for image in intensity[:MEASURED]]
+    for name in rings[0]:
+        values = [each[name] for each in rings]
+        summary |= {f"ring_{name}": np.mean(values), f"ring_{name}_std": np.std(values)}
+    summary["ring_diameter_of_the_mean"] = shapes.ring(mean, domain)["diameter"]
     summary = {
         name: float(x) for name, x in (summary | {"sampling_seconds": images.seconds}).items()
     }
@@ -67,7 +72,7 @@ def write(
     with atomic_hdf5(path) as partial:
         data.to_netcdf(partial, engine="h5netcdf")
     panels = {} if truth is None else {"truth": truth}
-    panels |= {"mean": mean, "spread": intensity.std(0)}
+    panels |= {"mean": mean, "spread × 5": 5 * intensity.std(0)}
     for label, count in enumerate(np.bincount(labels)[:SHOWN_MODES]):
         panels[f"mode {label + 1}: {count} of {len(labels)} chains"] = intensity[
             labels == label

@@ -37,30 +37,28 @@ def modes(images: np.ndarray, domain: Domain) -> np.ndarray:
 
 
 def ring(image: np.ndarray, domain: Domain) -> dict[str, float]:
-    """The circle, around some centre, whose dimmer half is brightest against that centre.
+    """Measured around the centre from which the peaks along the rays lie most nearly on a circle.
 
-    `diameter` is twice the mean radius of the peak along each ray, in μas. `centre` is the
-    brightness within 5 μas of the middle as a share of the circle's, so it is near 1 or above for
-    a source that is no ring. `south` is the southern half's brightness over the northern's.
+    `diameter` is twice their mean distance, in μas. `centre` is the brightness within 5 μas of the
+    middle as a share of theirs, so it is near 1 for a source that is no ring. `south` is the
+    southern peaks' brightness over the northern's.
     """
-    radii, spacing = np.arange(0, 45, 0.5), np.reshape(domain.spacing, (2, 1, 1))
+    radii, spacing = np.arange(0, 50, 0.5), np.reshape(domain.spacing, (2, 1, 1))
     rays = np.stack([np.cos(ANGLES), np.sin(ANGLES)])[:, :, None] * radii / spacing
 
-    def polar(centre: np.ndarray) -> np.ndarray:
-        return map_coordinates(image, centre[:, None, None] + rays, order=1)
+    def polar(centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = map_coordinates(image, centre[:, None, None] + rays, order=1)
+        return values, radii[np.where(radii >= 5, values, -np.inf).argmax(1)]
 
-    def contrast(centre: np.ndarray) -> float:
-        values = polar(centre)
-        dimmer = np.sort(values, 0)[: len(ANGLES) // 2].mean(0)
-        return dimmer[radii >= 10].max() - values[:, radii <= 5].mean() / 4
+    def raggedness(centre: np.ndarray) -> float:
+        distances = polar(centre)[1]
+        return distances.std() / distances.mean() + (distances.mean() < 10)
 
-    offsets = np.stack(np.meshgrid(*[np.arange(-16, 17.0)] * 2), -1).reshape(-1, 2)
-    values = polar(max(center_of_mass(image) + offsets / domain.spacing, key=contrast))
-    mean = radii[radii >= 10][values.mean(0)[radii >= 10].argmax()]
-    near = np.where(abs(radii - mean) <= mean / 2, values, -np.inf)
-    peaks = near.max(1)
+    offsets = np.stack(np.meshgrid(*[np.arange(-14, 15.0)] * 2), -1).reshape(-1, 2)
+    values, distances = polar(min(center_of_mass(image) + offsets / domain.spacing, key=raggedness))
+    peaks = values[:, radii >= 5].max(1)
     return {
-        "diameter": float(2 * radii[near.argmax(1)].mean()),
+        "diameter": float(2 * distances.mean()),
         "centre": float(values[:, radii <= 5].mean() / peaks.mean()),
         "south": float(peaks[np.sin(ANGLES) < -0.01].mean() / peaks[np.sin(ANGLES) > 0.01].mean()),
     }

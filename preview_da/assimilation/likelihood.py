@@ -34,7 +34,12 @@ def _linearised(residual: Residual, e: Array) -> tuple[Array, Callable, Callable
 
 
 def langevin(
-    key: Array, residual: Residual, e: Array, steps: int = 1, size: float = 1.0, reach: float = jnp.inf
+    key: Array,
+    residual: Residual,
+    e: Array,
+    steps: int = 1,
+    size: float = 1.0,
+    reach: float = jnp.inf,
 ) -> Array:
     """Unadjusted Langevin steps from `e`, in the Gauss–Newton metric H = I + JᵀJ there.
 

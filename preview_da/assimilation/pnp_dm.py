@@ -13,10 +13,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from preview_da.assimilation.likelihood import langevin, log_evidence
+from preview_da.errors import InputError
 from preview_da.generative.interpolants import diffuse
+from preview_da.generative.noise import noise_power
 from preview_da.generative.prior import Prior
 
 
@@ -39,6 +43,9 @@ class Likelihood(NamedTuple):
 class Annealing(NamedTuple):
     """ρ falls geometrically from `start` to `end`, in the prior's units, and stays there for the
     last share `hold` of the `iterations`. Each calls the prior `calls` times.
+
+    The coupling is ρ times a `noise` of unit variance. If the data sees smooth fields at sparse
+    points, white noise lets a chain only creep, and a rough one spreads each step between them.
     """
 
     iterations: int = 64
@@ -46,6 +53,7 @@ class Annealing(NamedTuple):
     start: float = 10.0
     end: float = 0.02
     hold: float = 0.0
+    noise: str = "white"
 
     def couplings(self) -> Array:
         progress = jnp.linspace(0, 1 / (1 - self.hold), self.iterations).clip(0, 1)
@@ -60,12 +68,14 @@ class Chain(NamedTuple):
     misfit: Array
 
 
-def prior_step(key: Array, prior: Prior, z: Array, theta: Array, calls: int) -> Array:
-    """A draw of x given z = cos θ·x + sin θ·ε, both in the prior's units."""
+def prior_step(
+    key: Array, prior: Prior, z: Array, theta: Array, calls: int, colour: ArrayLike = 1.0
+) -> Array:
+    """A draw of x given z = cos θ·x + sin θ·ε in the prior's units. ε's modes have size `colour`."""
 
     def angles(i: Array) -> tuple[Array, Array, Array]:
         now = theta * (1 - i / calls) ** 2
-        return prior.angles(jnp.sin(now), jnp.cos(now).clip(0))
+        return prior.angles(jnp.sin(now) * colour, jnp.cos(now).clip(0))
 
     def step(i: Array, w: Array) -> Array:
         return diffuse(jax.random.fold_in(key, i), prior, w, angles(i), angles(i + 1))
@@ -84,6 +94,13 @@ def pnp_dm(
     residual, and few enough unknowns for the weights to stay even.
     """
     span, shape = likelihood.span, (*prior.basis.shape, len(prior.power))
+    colour = noise_power(prior, annealing.noise) ** 0.5
+    colour /= jnp.sqrt(prior.basis.dot(colour, colour) / np.prod(shape))
+    if span is not None and annealing.noise != "white":
+        raise InputError("a likelihood with a span needs white noise")
+
+    def coloured(e: Array) -> Array:
+        return e if annealing.noise == "white" else prior.basis.field(colour * prior.basis.modes(e))
 
     def seen(x: Array) -> Array:
         return x if span is None else jnp.tensordot(span, x, x.ndim, precision="highest")
@@ -91,7 +108,7 @@ def pnp_dm(
     def around(x: Array, rho: Array) -> Callable[[Array], Array]:
         """The residual at x + ρe, as a function of e."""
         state = seen(prior.centre + prior.scale * x)
-        return lambda e: likelihood.residual(state + rho * prior.scale * e, rho)
+        return lambda e: likelihood.residual(state + rho * prior.scale * coloured(e), rho)
 
     def iterate(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
         (x, log_weight), (key, rho) = carry, inputs
@@ -101,7 +118,8 @@ def pnp_dm(
             free = jax.random.normal(keys[1], shape)
             e = free + jnp.tensordot(e - seen(free), span, 1, precision="highest")
         theta = jnp.arctan(rho)
-        new = prior_step(keys[2], prior, jnp.cos(theta) * (x + rho * e), theta, annealing.calls)
+        z = jnp.cos(theta) * (x + rho * coloured(e))
+        new = prior_step(keys[2], prior, z, theta, annealing.calls, colour)
         new = jnp.maximum(new, (likelihood.least - prior.centre) / prior.scale)
         if weighted:
             log_weight += log_evidence(around(x, rho), zero) - log_evidence(around(new, rho), zero)

@@ -52,7 +52,9 @@ def learned(
         channels = jnp.concatenate([bands, system.features(bands[..., :fields]), condition], -1)
         whole, unresolved, band = jnp.split(basis.modes(network(channels, levels / 5)), 3)
         v = jnp.sqrt(sin + 1e-8) * whole + sin * unresolved + emerging * band
-        return v * jnp.tanh(20 * cos.max())  # Pure noise tells nothing, and training never meets it.
+        return v * jnp.tanh(
+            20 * cos.max()
+        )  # Pure noise tells nothing, and training never meets it.
 
     return Prior(velocity, basis, power)
 
@@ -72,6 +74,7 @@ def learned_compact(
         size = jnp.sqrt(basis.dot(doubt, doubt) / np.prod(system.domain.state_shape)) + 1e-12
         bands = basis.field(jnp.concatenate([cos * jnp.sqrt(power) * w, sin * w]))
         estimate, noise = jnp.split(bands, 2, -1)
+        noise = noise.clip(-4, 4)  # Bounded inputs keep a long Gibbs chain from running away.
         height = (estimate - empty) / size
         channels = [jnp.arcsinh(estimate), jnp.arcsinh(height), noise, system.features(estimate)]
         scalars = jnp.stack([jnp.log(size + 1e-4) / 3, size, jnp.sqrt(size)])
