@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,15 +37,18 @@ def start(*arguments: Any, core: int | None = None, **environment: str) -> subpr
 
 
 def run(*arguments: Any, check: bool = True, **options: Any) -> Finished:
-    clock, process = time.perf_counter(), start(*arguments, **options)
-    printed = process.stdout.read() if process.stdout else ""
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
+    clock, process, peak = time.perf_counter(), start(*arguments, **options), 0.0
+    while True:
+        # The system's own count of a child's peak starts from its parent's.
+        with suppress(OSError, IndexError):
+            status = Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8")
+            peak = float(status.split("VmHWM:")[1].split()[0]) / 1024
+        with suppress(subprocess.TimeoutExpired):
+            printed = process.communicate(timeout=0.2)[0]
+            break
     if check and process.returncode:
         raise RuntimeError(printed)
-    return Finished(
-        process.returncode, printed, time.perf_counter() - clock, usage.ru_maxrss / 1024
-    )
+    return Finished(process.returncode, printed, time.perf_counter() - clock, peak)
 
 
 def loopback_cluster(count: int) -> list[list[str]]:

@@ -6,6 +6,7 @@
 Variants: hybrid, paper, smoke, and some of a config's own. docs/configuration.md lists the keys.
 """
 
+import gc
 import logging
 import sys
 from contextlib import nullcontext
@@ -60,6 +61,8 @@ def _run(argv: list[str], whole_process: bool) -> None:
         if value and key not in allowed:
             raise InputError(f"--mode={values.mode} does not take --{key}")
 
+    if whole_process:
+        gc.set_threshold(200_000)  # Importing and tracing make many objects, and little garbage.
     # JAX loads only now, so that --help and typos answer at once.
     from preview_da.io.files import locked
 

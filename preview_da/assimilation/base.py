@@ -38,14 +38,19 @@ def advance(
     observations: Observations,
     frames: int,
     start: int | Array = 0,
+    recompute: bool = False,
 ) -> tuple[Any, Info]:
-    """`frames` steps from frame `start`, whose successor is the first row of `observations`."""
+    """`frames` steps from frame `start`, whose successor is the first row of `observations`.
+
+    With `recompute`, a gradient keeps only each frame's state, and repeats the step's work.
+    """
     window = windows(observations, method.lookahead)
 
     def step(state: Any, inputs: tuple[Array, Array]) -> tuple[Any, Info]:
         return method.step(inputs[0], state, window(inputs[1]))
 
-    return jax.lax.scan(step, state, (frame_keys(key, frames, start), jnp.arange(frames)))
+    body = jax.checkpoint(step, prevent_cse=False) if recompute else step
+    return jax.lax.scan(body, state, (frame_keys(key, frames, start), jnp.arange(frames)))
 
 
 def begin(key: Array, method: Assimilator, x0: Array) -> Any:

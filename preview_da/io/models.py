@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from preview_da.assimilation.controller import Controller, Design, init_controller
+from preview_da.assimilation.controller import Controller, Design
 from preview_da.assimilation.covariance import Climate, Covariance
 from preview_da.errors import InputError
 from preview_da.generative.flow import Flow, FlowDesign, init_flow
@@ -36,8 +36,7 @@ def load_forecaster(file: WeightFile, system: System) -> Forecaster:
 def load_controller(file: WeightFile, forecaster: Forecaster) -> Controller:
     if file.record["settings"]["forecaster_hash"] != digest(forecaster):
         raise InputError(f"{file.path} was trained for another forecaster")
-    empty = partial(init_controller, design=Design(**_section(file, "controller", "design")))
-    return file.load(jax.eval_shape(empty, jax.random.key(0), forecaster=forecaster))
+    return Controller(file.nested()["params"], Design(**_section(file, "controller", "design")))
 
 
 def load_window_model(file: WeightFile, system: System) -> WindowModel:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
 from preview_da.errors import InputError
 from preview_da.io.files import atomic
@@ -71,6 +72,15 @@ class WeightFile:
         if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in jax.tree.leaves(template)]:
             raise InputError(f"{self.path} holds the weights of another network")
         return jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
+
+    def nested(self) -> dict[str, Any]:
+        """All the arrays, in dictionaries nested as their names are. It traces no network."""
+        try:
+            with np.load(self.path) as file:
+                arrays = {name: file[name] for name in file if name != RECORD}
+        except zipfile.BadZipFile as error:
+            raise InputError(f"{self.path} is damaged: {error}") from error
+        return jax.device_put(unflatten_dict(arrays, sep="/"))
 
     def differences(self, settings: dict[str, Any]) -> list[str]:
         """Each way in which `settings` differ from those that made these weights."""

@@ -31,6 +31,7 @@ from preview_da.training.windows import Trajectories
 # An episode restarts from the truth if its error passes this share of the deviation, and five times
 # the error of one forecast.
 LOST = 0.3
+STORED = 4  # A longer window keeps only its states, and recomputes the rest for the gradient.
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,8 @@ def window_loss(
     on_track = log_error(forecaster, analysis, example.truth[0]) < jnp.log(lost)
     x0 = jnp.where(on_track & ~example.fresh, analysis, example.start)
     frames, steered = len(example.truth) - 1, method(params, forecaster, example.lookahead)
-    _, info = advance(
-        key, steered, ControlState(x0, example.position), example.observations, frames
-    )
+    state = ControlState(x0, example.position)
+    _, info = advance(key, steered, state, example.observations, frames, 0, frames > STORED)
     scale = forecaster.scales.residual
     loss = gibbs_surrogate(info, example.observations[:frames], objective, scale)
     errors = jax.vmap(partial(log_error, forecaster))(info.x, example.truth[1:])

@@ -1,0 +1,87 @@
+"""Controller training: two pinned processes against one, its arithmetic rate, and its memory.
+
+python -m benchmarks.training WORKDIR
+"""
+
+import re
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments import flops
+from experiments.outputs import table
+from preview_da.assimilation.control import preview_control
+from preview_da.assimilation.controller import Controller
+from preview_da.io.models import shipped
+from preview_da.training.controller import Objective, window_loss
+from preview_da.training.episodes import Curriculum, episodes, observers
+
+from .processes import MAIN, loopback_cluster, start
+
+STEPS = 20, 120  # The clock runs between these, after compilation.
+
+
+def seconds_a_step(workdir: Path, ranks: list[list[str]]) -> float:
+    """Of `--mode=train`, from its progress bar. Each process has a core of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "data").symlink_to((workdir / "data").resolve())
+        job = *MAIN, "--config=downsample_x4", "--mode=train", "--config.train=controller"
+        job += f"--workdir={folder}", "--config.controller.curriculum.tasks=downsample_x4"
+        processes = [start(*job, *x, core=i, TQDM_MININTERVAL="0") for i, x in enumerate(ranks)]
+        clocks: dict[int, float] = {}
+        for line in processes[0].stdout or ():
+            if step := re.search(r"controller:.* (\d+)/", line):
+                clocks[int(step[1])] = time.perf_counter()
+            if STEPS[1] in clocks:
+                break
+        for process in processes:
+            process.terminate()
+        endings = [(process.communicate()[0], process.returncode) for process in processes]
+        assert all(status == 143 for _, status in endings), endings
+    return (clocks[STEPS[1]] - clocks[STEPS[0]]) / (STEPS[1] - STEPS[0])
+
+
+def gradient(window: int) -> tuple[Any, tuple]:
+    """Of one example's loss, and its arguments."""
+    forecaster, controller = shipped("kolmogorov")
+    curriculum, data = (
+        Curriculum(("downsample_x4",), window),
+        np.zeros((1, 40, 64, 64, 2), "float32"),
+    )
+    batch = episodes(
+        data, curriculum, observers(curriculum, forecaster.system, np.ones(2)), 15, 1, None
+    )(0)
+
+    def method(params: Any, model: Any, _: Any) -> Any:
+        return preview_control(model.sampler(), Controller(params, controller.design).policy(model))
+
+    loss = partial(window_loss, method=method, objective=Objective())
+    example = jax.tree.map(lambda leaf: leaf[0], batch)
+    arguments = controller.params, forecaster, jax.random.key(0), example, data[0, 0]
+    return jax.grad(loss, has_aux=True), arguments
+
+
+def main(workdir: str) -> None:
+    one, two = (seconds_a_step(Path(workdir), ranks) for ranks in ([[]], loopback_cluster(2)))
+    print(f"seconds a step: {one:.3f} on one core, {two:.3f} on two: {one / two:.2f} times as fast")
+    f, arguments = gradient(4)
+    rate, peak = 2 * flops.count(jax.make_jaxpr(f)(*arguments).jaxpr) / two, flops.matmul_rate()
+    print(
+        f"{rate / 1e9:.0f} GFLOP/s on two: {rate / peak:.0%} of the matmul rate, {peak / 1e9:.0f}"
+    )
+    rows = []
+    for window in (4, 8, 16, 32):
+        f, arguments = gradient(window)
+        memory: Any = jax.jit(f).lower(*arguments).compile().memory_analysis()
+        rows.append({"frames": window, "working MB": f"{memory.temp_size_in_bytes / 1e6:.1f}"})
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
