@@ -48,13 +48,13 @@ class Problem(NamedTuple):
         spread = covariance - gain @ seen @ covariance
         return centres + rng.multivariate_normal(np.zeros(4), spread, count)
 
-    def draws(self, method: str, count: int) -> tuple[np.ndarray, float]:
+    def draws(self, method: str, count: int, gamma: float = 1.0) -> tuple[np.ndarray, float]:
         """The samples, and how many independent ones they are worth."""
         prior, key = exact(BASIS, self.law), jax.random.key(0)
         arrival = on_grid([np.eye(4)[:2]], np.reshape(self.values, (1, 2, 1)), NOISE)[0]
         keys, weighted = jax.random.split(key, count), method == "PnP-DM, weighted"
         if method == "DPS":
-            sample = dps(prior, Guidance(ANNEALING.iterations * ANNEALING.calls, 1.0))
+            sample = dps(prior, Guidance(ANNEALING.iterations * ANNEALING.calls, gamma))
             return np.asarray(jax.jit(jax.vmap(sample, (0, None)))(keys, arrival))[..., 0], count
         likelihood = observed(prior, arrival)
         chains = jax.jit(jax.vmap(lambda k: pnp_dm(k, prior, likelihood, ANNEALING, weighted)))(
@@ -63,7 +63,7 @@ class Problem(NamedTuple):
         return np.asarray(resample(key, chains))[..., 0], float(effective_size(chains.log_weight))
 
     def errors(self, x: np.ndarray) -> dict[str, float]:
-        """Of the mean in posterior deviations, and relative ones of the covariance and the weight."""
+        """Of the mean in posterior deviations, and relative ones of covariance and weight."""
         true = self.posterior()
         ours, theirs = np.cov(x.T), np.cov(true.T)
         return {
@@ -77,8 +77,10 @@ def main(count: int = 20_000) -> None:
     rows = []
     for distance in (0, 2, 4, 10):
         for method in ("PnP-DM", "PnP-DM, weighted", "DPS"):
-            x, size = Problem(distance).draws(method, count)
-            errors = {name: f"{e:.1%}" for name, e in Problem(distance).errors(x).items()}
+            problem, gammas = Problem(distance), (0.3, 0.6, 1.0, 2.0) if method == "DPS" else (1.0,)
+            runs = [problem.draws(method, count, gamma) for gamma in gammas]  # DPS gets its best Γ.
+            x, size = runs[np.argmin([sum(problem.errors(x).values()) for x, _ in runs])]
+            errors = {name: f"{e:.1%}" for name, e in problem.errors(x).items()}
             rows.append(
                 {"distance": distance, "method": method, **errors, "effective": round(size)}
             )

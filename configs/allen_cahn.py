@@ -7,6 +7,7 @@ def configure(config: ConfigDict) -> None:
     config.experiment, config.train = "flow", "flow"
     config.system = ConfigDict(dict(name="allen_cahn", size=128, factor=0.5))
     config.noise, config.sampler.steps = "spectrum", 5
+    config.calibrated = False  # This flow loses no variance.
     config.data.train.update(count=8, frames=16_384)
     config.data.validation.update(count=1, frames=1024)
     config.test.update(count=1, frames=20_000)

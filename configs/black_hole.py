@@ -11,6 +11,7 @@ def configure(config: ConfigDict) -> None:
     config.data.train.update(count=16, frames=2048)
     config.data.validation.update(count=1, frames=256)
     config.members, config.sampler.steps = 32, 10
+    config.calibrated = False
     config.flow.design.update(widths=(16, 32, 48, 64), noises="white", compact=True)
     config.flow.schedule.update(steps=20_000, batch=4, learning_rate=0.007)
     config.imaging = ConfigDict(

@@ -110,7 +110,7 @@ def defaults() -> ConfigDict:
                 "tto": dict(penalty=0.1, learning_rate=0.04, iterations=50),
                 "sda": dict(steps=256, corrections=1, tau=0.5, gamma=0.01, floor=0.01),
                 "joint_ar": dict(steps=128, gamma=0.1, floor=0.01),
-                "pnp_dm": dict(iterations=128, calls=1, start=2.0, end=0.05, noise="rough"),
+                "pnp_dm": dict(iterations=128, calls=1, start=2.0, end=0.05, noise="rough,white"),
                 "dps": dict(steps=128, gamma=0.002, floor=0.01),
             },
         )

@@ -36,7 +36,9 @@ def control(config: ConfigDict) -> None:
     config.controller.design.update(reach=3, gamma=4.0)
     config.controller.curriculum.tasks = "masked_s4"
     config.controller.schedule.steps = 2000
-    config.benchmark.update(tasks="masked_s4", methods="control,none,oi,letkf", count=8)
+    config.benchmark.update(
+        tasks="masked_s4", methods="control,none,interpolation,oi,letkf", count=8
+    )
 
 
 def super_resolution(config: ConfigDict) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from preview_da.assimilation.base import free_forecast
 from preview_da.assimilation.enkf import enkf
 from preview_da.assimilation.ensemble import Ensemble
+from preview_da.assimilation.interpolation import interpolation
 from preview_da.assimilation.joint_ar import joint_ar
 from preview_da.assimilation.letkf import letkf
 from preview_da.assimilation.oi import optimal_interpolation
@@ -23,6 +24,8 @@ from preview_da.assimilation.var4d import var4d
 from preview_da.errors import InputError
 from preview_da.generative.guidance import Guidance
 from preview_da.generative.sampler import as_transition
+from preview_da.observations.networks import MAX_GAP
+from preview_da.observations.preview import furthest_lead
 from preview_da.observations.streams import compact
 
 from . import models, scope
@@ -55,7 +58,7 @@ class Method:
     ) -> Iterator[Result]:
         """As `Runner.chunks`."""
         if members > 1 and not self.random:
-            raise InputError("OI and 4D-Var give a single estimate: members must be 1")
+            raise InputError("this method gives a single estimate: members must be 1")
         seen = compact(seen) if self.ensemble else seen
         return self.runner.chunks(
             (self.weights, self.settings), seed, first, seen, members, resumed_at
@@ -89,6 +92,14 @@ def _none(job: Job, seen: Seen, lead: int) -> Method:
         return free_forecast(as_transition(forecaster.sampler(**job.config.sampler)))
 
     return Method(build, models.forecaster(job), 0)
+
+
+def _interpolation(job: Job, seen: Seen, lead: int) -> Method:
+    def build(climate: Any, _: Any) -> Any:
+        return interpolation(climate, MAX_GAP)
+
+    lead = max(furthest_lead(stream, MAX_GAP) for stream in seen)
+    return Method(build, models.climate(job), lead, random=False)
 
 
 def _tto(job: Job, seen: Seen, lead: int) -> Method:
@@ -181,6 +192,7 @@ def _dps(job: Job, seen: Seen, lead: int) -> Method:
 METHODS: dict[str, Callable[[Job, Seen, int], Method]] = {
     "control": _control,
     "none": _none,
+    "interpolation": _interpolation,
     "oi": _oi,
     "enkf": partial(_ensemble, enkf),
     "letkf": partial(_ensemble, letkf),

@@ -123,7 +123,7 @@ def _flow(job: Job) -> None:
         return train_flow(job.system, design, schedule, data, validation, section.seed, monitor)
 
     _produce(job, "flow", models.settings(job, "flow"), train)
-    if not design.compact:
+    if job.config.calibrated:
         flow = models.flow(job)
         settings = models.calibration_settings(job, flow)
         _produce(job, "calibration", settings, lambda *_: spectral_gains(flow))

@@ -14,6 +14,8 @@ from .array import observe
 from .imaging import posterior
 from .output import write
 
+ALIKE = 0.9  # The correlation from which an image counts as the source.
+
 
 def source(name: str, domain: Domain) -> np.ndarray:
     """Of unit flux."""
@@ -45,6 +47,8 @@ def run(job: Job) -> None:
     scores = write(job, images, job.workdir / "analysis.nc", job.workdir / "figure.png", truth)
     upright, turned = (correlations(images.intensity, x) for x in (truth, truth[::-1, ::-1]))
     scores["correlation"] = float(correlations(shapes.aligned(images.intensity).mean(0), truth))
-    scores["share_nearer_to_the_truth_than_to_its_rotation"] = float(np.mean(upright > turned))
+    alike = np.maximum(upright, turned) > ALIKE
+    scores["share_like_the_truth"] = float(np.mean(alike & (upright >= turned - 1e-6)))
+    scores["share_like_its_rotation"] = float(np.mean(alike & (upright < turned - 1e-6)))
     write_json(job.workdir / "metrics.json", report_header(job) | {"scores": scores})
     print(table([{"score": name, settings.source: f"{x:.3g}"} for name, x in scores.items()]))

@@ -19,7 +19,7 @@ from . import shapes
 from .imaging import Images
 
 log = logging.getLogger("preview_da")
-SHOWN_MODES = 3
+SHOWN_MODES = 4
 MEASURED = 32  # Members whose rings are measured.
 POOR_FIT = 5.0  # A median reduced χ² above this is reported as no fit.
 
@@ -29,7 +29,8 @@ def _figure(panels: dict[str, np.ndarray], domain: Domain) -> Figure:
     axes = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
     ends = zip(domain.coords.values(), domain.spacing, strict=True)
     west, east, south, north = (edge for c, h in ends for edge in (c[0] - h / 2, c[-1] + h / 2))
-    style: dict[str, Any] = {"cmap": "afmhot", "vmin": 0, "vmax": max(map(np.max, panels.values()))}
+    peak = max(image.max() for title, image in panels.items() if "spread" not in title)
+    style: dict[str, Any] = {"cmap": "afmhot", "vmin": 0, "vmax": peak}
     for axis, (title, image) in zip(axes, panels.items(), strict=True):
         drawn = axis.imshow(image.T, origin="lower", extent=(west, east, south, north), **style)
         axis.set(title=title, xlabel="east (μas)", xlim=(east, west))

@@ -37,8 +37,9 @@ def _read(path: Path) -> pd.DataFrame:
     table["t1"], table["t2"] = text["t1"].str.upper(), text["t2"].str.upper()
     refuse(table["isigma"] <= 0, text["isigma"], "must be positive", path)
     refuse(table["iamp"] < 0, text["iamp"], "is negative", path)
-    refuse((table["t1"] == table["t2"]) | (table["t1"] == ""), text["t1"], "is no baseline", path)
-    refuse(table["t2"] == "", text["t2"], "is no station", path)
+    for end in ("t1", "t2"):
+        refuse(~table[end].str.fullmatch(r"[A-Z0-9_-]+"), text[end], "is no station's code", path)
+    refuse(table["t1"] == table["t2"], text["t1"], "is at both ends of a baseline", path)
     return table.drop_duplicates().sort_values(list(UNITS))
 
 

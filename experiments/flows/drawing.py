@@ -35,9 +35,8 @@ class Choice(NamedTuple):
     @classmethod
     def of(cls, job: Job) -> "Choice":
         config = job.config
-        learned = job.system.law is None and not config.flow.design.compact
         names = config.noise, config.schedule, config.integrator
-        return cls(*names, config.sampler.steps, config.calibrated and learned)
+        return cls(*names, config.sampler.steps, config.calibrated and not job.system.law)
 
     def __str__(self) -> str:
         text = f"{self.noise} noise, {self.schedule}, {self.steps} {self.integrator} steps"

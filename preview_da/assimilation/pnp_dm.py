@@ -28,8 +28,9 @@ class Likelihood(NamedTuple):
     """exp(−½|residual(state, ρ)|²). The residual may soften while ρ is large.
 
     If it is linear, the default `langevin` step is exact. Otherwise take a few `steps` of a `size`
-    under 1 and a finite `reach`. States are held above `least`. Where the data sees only the orthonormal rows of `span[direction, *grid, field]`,
-    give those: the residual is then a function of the state's coordinates along them.
+    under 1 and a finite `reach`. States are held above `least`. Where the data sees only the
+    orthonormal rows of `span[direction, *grid, field]`, give those: the residual is then a function
+    of the state's coordinates along them.
     """
 
     residual: Callable[[Array, Array], Array]
@@ -46,6 +47,7 @@ class Annealing(NamedTuple):
 
     The coupling is ρ times a `noise` of unit variance. If the data sees smooth fields at sparse
     points, white noise lets a chain only creep, and a rough one spreads each step between them.
+    Kinds that are listed with commas take turns.
     """
 
     iterations: int = 64
@@ -71,7 +73,7 @@ class Chain(NamedTuple):
 def prior_step(
     key: Array, prior: Prior, z: Array, theta: Array, calls: int, colour: ArrayLike = 1.0
 ) -> Array:
-    """A draw of x given z = cos θ·x + sin θ·ε in the prior's units. ε's modes have size `colour`."""
+    """A draw of x given z = cos θ·x + sin θ·ε in the prior's units. `colour` scales ε's modes."""
 
     def angles(i: Array) -> tuple[Array, Array, Array]:
         now = theta * (1 - i / calls) ** 2
@@ -94,35 +96,39 @@ def pnp_dm(
     residual, and few enough unknowns for the weights to stay even.
     """
     span, shape = likelihood.span, (*prior.basis.shape, len(prior.power))
-    colour = noise_power(prior, annealing.noise) ** 0.5
-    colour /= jnp.sqrt(prior.basis.dot(colour, colour) / np.prod(shape))
+    powers = [noise_power(prior, kind) for kind in annealing.noise.split(",")]
+    colours = jnp.stack(
+        [(x * np.prod(shape) / jnp.sum(prior.basis.copies * x)) ** 0.5 for x in powers]
+    )
     if span is not None and annealing.noise != "white":
         raise InputError("a likelihood with a span needs white noise")
 
-    def coloured(e: Array) -> Array:
+    def coloured(e: Array, colour: ArrayLike) -> Array:
         return e if annealing.noise == "white" else prior.basis.field(colour * prior.basis.modes(e))
 
     def seen(x: Array) -> Array:
         return x if span is None else jnp.tensordot(span, x, x.ndim, precision="highest")
 
-    def around(x: Array, rho: Array) -> Callable[[Array], Array]:
+    def around(x: Array, rho: Array, colour: ArrayLike = 1.0) -> Callable[[Array], Array]:
         """The residual at x + ρe, as a function of e."""
         state = seen(prior.centre + prior.scale * x)
-        return lambda e: likelihood.residual(state + rho * prior.scale * coloured(e), rho)
+        return lambda e: likelihood.residual(state + rho * prior.scale * coloured(e, colour), rho)
 
-    def iterate(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
-        (x, log_weight), (key, rho) = carry, inputs
-        keys = jax.random.split(key, 3)
-        e = langevin(keys[0], around(x, rho), zero, *likelihood[1:4])
+    def iterate(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple, Array]:
+        (x, log_weight), (key, rho, turn) = carry, inputs
+        keys, colour = jax.random.split(key, 3), colours[turn]
+        e = langevin(keys[0], around(x, rho, colour), zero, *likelihood[1:4])
         if span is not None:
             free = jax.random.normal(keys[1], shape)
             e = free + jnp.tensordot(e - seen(free), span, 1, precision="highest")
         theta = jnp.arctan(rho)
-        z = jnp.cos(theta) * (x + rho * coloured(e))
+        z = jnp.cos(theta) * (x + rho * coloured(e, colour))
         new = prior_step(keys[2], prior, z, theta, annealing.calls, colour)
         new = jnp.maximum(new, (likelihood.least - prior.centre) / prior.scale)
         if weighted:
-            log_weight += log_evidence(around(x, rho), zero) - log_evidence(around(new, rho), zero)
+            log_weight += log_evidence(around(x, rho, colour), zero) - log_evidence(
+                around(new, rho, colour), zero
+            )
         return (new, log_weight), jnp.mean(around(new, jnp.zeros(()))(zero) ** 2)
 
     keys, x = jax.random.split(key, annealing.iterations + 2), jnp.zeros(shape)
@@ -130,7 +136,7 @@ def pnp_dm(
     if weighted:
         noise = jax.random.normal(keys[0], shape)
         x = prior_step(keys[1], prior, noise, jnp.array(jnp.pi / 2), 4 * annealing.calls)
-    inputs = keys[2:], annealing.couplings()
+    inputs = keys[2:], annealing.couplings(), jnp.arange(annealing.iterations) % len(colours)
     (x, log_weight), misfit = jax.lax.scan(iterate, (x, jnp.zeros(())), inputs)
     if weighted:
         log_weight -= jnp.sum(around(x, jnp.zeros(()))(zero) ** 2) / 2

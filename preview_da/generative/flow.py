@@ -64,8 +64,8 @@ def learned_compact(
 ) -> Prior:
     """As `learned`, but the network corrects the Gaussian field's estimate cell by cell.
 
-    A cell that holds the value `empty` is a local fact, which filters over the whole domain hide. Two of the three outputs
-    are gates: one can take the estimate to zero, and one can restore detail that it left as noise.
+    That a cell is `empty` is a local fact, which filters over the whole domain hide. Two of the
+    three outputs are gates: one can empty a cell, and one can restore detail left as noise.
     """
     basis = system.domain.basis
 
@@ -98,7 +98,7 @@ def whitened_loss(
 ) -> Array:
     """The drift loss in whitened modes, each weighted by how fast its angle turns.
 
-    The share `cells` of it is instead the denoiser's error in the cells, where strong modes count most.
+    The share `cells` is instead the denoiser's error in the cells, which strong modes dominate.
     """
     (sin, cos, _), epsilon = prior.angles(noise, signal), prior.white(key)
     xi = modes / jnp.sqrt(prior.power)

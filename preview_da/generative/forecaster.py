@@ -167,9 +167,10 @@ class Forecaster:
             inputs = self.corrector_inputs(x, guess)
             change = jnp.asarray(self.corrector.apply(self.params["mean"], inputs))
             x = guess + self.scales.guess * change
-            if self.system.fixed_mean and self.architecture.core != "solver":
+            if self.architecture.core != "solver":
                 # Data in which the mean never moves cannot teach a model to damp it.
-                x += self.scales.centre - x.mean(tuple(range(x.ndim - 1)))
+                fixed = self.params.get("fixed_mean", 0) + self.system.fixed_mean > 0
+                x += fixed * (self.scales.centre - x.mean(tuple(range(x.ndim - 1))))
             return self.system.masked(x, self.scales.centre)
 
         return forecast

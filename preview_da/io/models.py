@@ -30,7 +30,10 @@ def _shaped(*shape: int, dtype: str = "float32") -> Any:
 def load_forecaster(file: WeightFile, system: System) -> Forecaster:
     architecture = Architecture(**_section(file, "forecaster", "architecture"))
     empty = partial(init_forecaster, system=system, architecture=architecture)
-    return file.load(jax.eval_shape(empty, jax.random.key(0)))
+    template = jax.eval_shape(empty, jax.random.key(0))
+    if "params/fixed_mean" in file.names:
+        template.params["fixed_mean"] = template.scales.centre
+    return file.load(template)
 
 
 def load_controller(file: WeightFile, forecaster: Forecaster) -> Controller:
@@ -65,10 +68,21 @@ def load_climate(file: WeightFile, system: System) -> Climate:
     return file.load(Climate(fields, fields, _covariance(system)))
 
 
+def shipped_flow(system: str, size: int | None = None) -> Flow:
+    """For "kolmogorov", "stochastic_navier_stokes", "radio_sources", or "allen_cahn" by `size`."""
+    for file in weights_in(SHIPPED, "flow"):
+        settings = file.record["settings"]["system"]
+        if settings["name"] == system and size in (None, settings["size"]):
+            return load_flow(file, make_system(**settings))
+    raise InputError(f"no flow is shipped for {system!r} with {size=}")
+
+
 def shipped(
     system: str, hybrid: bool = False, general: bool = False
 ) -> tuple[Forecaster, Controller]:
-    """The package's forecaster and controller for "kolmogorov" or "kuramoto_sivashinsky".
+    """The package's forecaster and controller for a system.
+
+    That is "kolmogorov", "kuramoto_sivashinsky" or "stochastic_navier_stokes".
 
     The `general` controller takes any observing network. Where it is the only one, it is returned
     either way.

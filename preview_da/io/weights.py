@@ -62,24 +62,28 @@ class WeightFile:
     path: Path
     record: dict[str, Any]
 
-    def load(self, template: Any) -> Any:
-        """The arrays, in the structure of `template`, whose leaves need only have shapes."""
+    @property
+    def names(self) -> list[str]:
+        with np.load(self.path) as file:
+            return [name for name in file if name != RECORD]
+
+    def _read(self, names: list[str]) -> list[np.ndarray]:
         try:
             with np.load(self.path) as file:
-                leaves = [file[name] for name in _named(template)]
+                return [file[name] for name in names]
         except (KeyError, zipfile.BadZipFile) as error:
             raise InputError(f"{self.path} is damaged, or for another network: {error}") from error
+
+    def load(self, template: Any) -> Any:
+        """The arrays, in the structure of `template`, whose leaves need only have shapes."""
+        leaves = self._read(list(_named(template)))
         if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in jax.tree.leaves(template)]:
             raise InputError(f"{self.path} holds the weights of another network")
         return jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
 
     def nested(self) -> dict[str, Any]:
         """All the arrays, in dictionaries nested as their names are. It traces no network."""
-        try:
-            with np.load(self.path) as file:
-                arrays = {name: file[name] for name in file if name != RECORD}
-        except zipfile.BadZipFile as error:
-            raise InputError(f"{self.path} is damaged: {error}") from error
+        arrays = dict(zip(self.names, self._read(self.names), strict=True))
         return jax.device_put(unflatten_dict(arrays, sep="/"))
 
     def differences(self, settings: dict[str, Any]) -> list[str]:

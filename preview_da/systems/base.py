@@ -106,7 +106,8 @@ class System:
     features    linear channels that networks see and losses weigh, such as vorticity
     static      `[*shape, channel]`: fields of order one that never change
     valid       `[*shape, field]`: false where a field does not exist, as on land
-    fixed_mean  whether each field's mean over the grid is the same in all states
+    fixed_mean  whether each field's mean over the grid is the same in all states. Training
+                also finds that out by itself
     shifts      rolling by multiples of `shifts[axis]` cells is a symmetry (0: there is none)
     solver      a cheap differentiable step on the domain, for the hybrid forecaster
     velocity    `x -> [*shape, axis]`: the flow that carries the fields, in cells a frame

@@ -181,6 +181,9 @@ def train_forecaster(
     centre = jnp.array(np.mean(pairs.reshape(-1, pairs.shape[-1]), 0, "float64"), "float32")
     fine = jax.jit(jax.vmap(partial(detail, periodic=system.domain.periodic)))(pairs[:, 0])
     model = rescale(centre=centre, state=_rms(pairs - centre), detail=_rms(fine))
+    wander = model.normalise(jnp.array(pairs[:, 0])).mean(tuple(range(1, pairs.ndim - 2)))
+    if not system.fixed_mean and (fixed := abs(wander).max(0) < 1e-4).any():
+        model = _with(model, {"fixed_mean": fixed.astype(float)})
     if model.architecture.core == "spectral":
         model = train("core", core_loss, {"core"})
     if model.has_mean:

@@ -138,5 +138,7 @@ def test_cycles_with_a_late_report_equal_one_run(run, flow, table):
     joined = xr.concat([first.u[..., :6, :, :], second.u], "time")
     xr.testing.assert_allclose(joined, whole.u, atol=1e-4)
     assert rmsd(whole.mean("member") if not table else whole, flow) < 0.06
-    run("general", parts[2], "--config.seed=1", members, "--restart=restart.nc", status=1)
+    again = run("general", parts[2], members, "--restart=restart.nc", first=None)
+    assert "already holds this cycle" in run.printed and again.identical(second)
+    run("general", parts[0], "--config.seed=1", members, "--restart=restart.nc", status=1)
     assert "restart file was written with" in run.printed

@@ -69,7 +69,7 @@ def test_devices_and_processes_agree(tmp_path):
 
 
 def test_sigterm_saves_and_kill_9_loses_only_time(tmp_path):
-    job = *MAIN, *FLOW, "--config.flow.schedule.steps=900", "--config.checkpoint_every=400"
+    job = *MAIN, *FLOW, "--config.flow.schedule.steps=300", "--config.checkpoint_every=100"
     run(*job, f"--workdir={tmp_path / 'whole'}")
     for sent, status in ((signal.SIGTERM, 143), (signal.SIGKILL, -9)):
         process, printed = start(*job, f"--workdir={tmp_path / 'cut'}", TQDM_MININTERVAL="0"), ""

@@ -1,5 +1,7 @@
 """The whole recipe on a small Kuramoto–Sivashinsky system."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -35,7 +37,9 @@ def test_training_gives_a_calibrated_forecaster_and_a_controller_that_keeps_trac
     architecture = Architecture(substeps=2, widths=(8,), blocks=0, denoiser_widths=(8,))
     short = Schedule(50, 4, 0.003)
     recipe = Recipe(Schedule(300, 4, 0.01), Schedule(0), short, short, frames=2)
-    forecaster = train_forecaster(SYSTEM, architecture, recipe, data, data)
+    untold = replace(SYSTEM, fixed_mean=False)
+    forecaster = train_forecaster(untold, architecture, recipe, data, data)
+    assert abs(forecaster.mean()(truth[0] + 0.5).mean()) < 1e-4
     transition = as_transition(forecaster.sampler())
     draws = jax.jit(jax.vmap(jax.vmap(transition), (0, None)))(
         jax.random.split(KEY, (8, 200)), truth[:-1]

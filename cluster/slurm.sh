@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# sbatch cluster/slurm.sh --config=masked_s4:paper --mode=train --workdir=/shared/runs/paper
+#
+# JAX takes one GPU a task, so the tasks of a node must number its GPUs.
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+#SBATCH --signal=TERM@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+srun preview-da --coordinator=auto "$@"
+status=$?
+# 143: the run saved its step on SIGTERM, and the same command resumes it.
+if [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+exit "$status"
