@@ -127,3 +127,13 @@ def test_a_snapshot_needs_no_initial_state(cli, flow, method):
     members, truth = xr.load_dataset("out.nc").u.values, truth.u.values
     assert members.shape == (4, 1, 64, 64) and metrics.rmsd(members.mean(0) - truth) < 0.1
     assert 0.6 < metrics.spread_skill(members, truth) < 1.3
+
+
+@pytest.mark.parametrize("page", ["flows", "posterior"])
+def test_the_manual_s_examples(page):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    exec(text.split("```python")[1].split("```")[0], names := {})
+    if page == "flows":  # Its increments are those of a Brownian path.
+        assert np.sum(np.diff(names["field"][:, 0]) ** 2) == pytest.approx(1, abs=0.35)
+    else:
+        assert names["chains"].x[:, ::32].mean() == pytest.approx(0.5, abs=0.05)
