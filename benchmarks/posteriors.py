@@ -43,7 +43,9 @@ class Problem(NamedTuple):
         gain = covariance @ seen.T @ np.linalg.inv(innovation)
         means = np.outer([1, -1], np.full(4, self.distance / 4))
         misfits = self.values - means @ seen.T
-        odds = [0.3, 0.7] * np.exp(-np.sum(misfits @ np.linalg.inv(innovation) * misfits, 1) / 2)
+        odds = np.array([0.3, 0.7]) * np.exp(
+            -np.sum(misfits @ np.linalg.inv(innovation) * misfits, 1) / 2
+        )
         centres = (means + misfits @ gain.T)[rng.choice(2, count, p=odds / odds.sum())]
         spread = covariance - gain @ seen @ covariance
         return centres + rng.multivariate_normal(np.zeros(4), spread, count)

@@ -31,7 +31,7 @@ def seconds_a_step(workdir: Path, ranks: list[list[str]]) -> float:
     """Of `--mode=train`, from its progress bar. Each process has a core of its own."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data").symlink_to((workdir / "data").resolve())
-        job = *MAIN, "--config=downsample_x4", "--mode=train", "--config.train=controller"
+        job = [*MAIN, "--config=downsample_x4", "--mode=train", "--config.train=controller"]
         job += f"--workdir={folder}", "--config.controller.curriculum.tasks=downsample_x4"
         processes = [start(*job, *x, core=i, TQDM_MININTERVAL="0") for i, x in enumerate(ranks)]
         clocks: dict[int, float] = {}
@@ -68,7 +68,8 @@ def gradient(window: int) -> tuple[Any, tuple]:
 
 
 def main(workdir: str) -> None:
-    one, two = (seconds_a_step(Path(workdir), ranks) for ranks in ([[]], loopback_cluster(2)))
+    one = seconds_a_step(Path(workdir), [[]])
+    two = seconds_a_step(Path(workdir), loopback_cluster(2))
     print(f"seconds a step: {one:.3f} on one core, {two:.3f} on two: {one / two:.2f} times as fast")
     f, arguments = gradient(4)
     rate, peak = 2 * flops.count(jax.make_jaxpr(f)(*arguments).jaxpr) / two, flops.matmul_rate()

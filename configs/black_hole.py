@@ -22,6 +22,7 @@ def configure(config: ConfigDict) -> None:
             systematic=0.03,
             phases=True,
             symmetric=True,
+            poor_fit=5.0,
             slack=1.0,
             langevin=dict(steps=4, size=0.5, reach=1.5),
             annealing=dict(iterations=600, calls=3, start=10.0, end=0.02, hold=0.1),
@@ -37,3 +38,4 @@ def own_images(config: ConfigDict) -> None:
 
 def smoke(config: ConfigDict) -> None:
     config.members, config.imaging.annealing.iterations = 4, 10
+    config.imaging.poor_fit = 1e30

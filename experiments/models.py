@@ -73,7 +73,8 @@ def find(job: Job, kind: str, settings: dict[str, Any], remedy: str) -> WeightFi
 
 
 def forecaster(job: Job) -> Forecaster:
-    file = find(job, "forecaster", forecaster_settings(job), "--mode=train")
+    stage = "" if "forecaster" in job.config.train else " --config.train=forecaster"
+    file = find(job, "forecaster", forecaster_settings(job), "--mode=train" + stage)
     return stored.load_forecaster(file, job.system)
 
 

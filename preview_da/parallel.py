@@ -39,9 +39,9 @@ def cores() -> int:
 def workers() -> list[Any]:
     """One device for each job that can run at once in this process."""
     devices = jax.local_devices()
-    if devices[0].platform != "cpu":
+    if devices[0].platform != "cpu" or len(devices) > cores():
         return devices
-    return [devices[i % len(devices)] for i in range(max(cores(), len(devices)))]
+    return devices[:1] * cores()  # Threads share one CPU device, and so one compilation.
 
 
 def share(items: int) -> int:

@@ -35,6 +35,10 @@ class Images(NamedTuple):
 
 def _check(job: Job, data: Visibilities, misfit: Misfit) -> None:
     domain = job.system.domain
+    if job.config.method != "pnp_dm":
+        raise InputError(f"imaging has only the method pnp_dm, not {job.config.method!r}")
+    if not job.config.imaging.flux > 0:
+        raise InputError("imaging.flux must be positive")
     if domain.state_shape[2:] != (1,):
         raise InputError("the prior's images must have two axes and one field")
     if not len(misfit.amplitudes.rows):

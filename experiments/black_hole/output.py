@@ -21,7 +21,6 @@ from .imaging import Images
 log = logging.getLogger("preview_da")
 SHOWN_MODES = 4
 MEASURED = 32  # Members whose rings are measured.
-POOR_FIT = 5.0  # A median reduced χ² above this is reported as no fit.
 
 
 def _figure(panels: dict[str, np.ndarray], domain: Domain) -> Figure:
@@ -81,7 +80,7 @@ def write(
     save_figure(figure, _figure(panels, domain))
     log.info("median reduced χ²: %.2f in closure phase, %.2f in log amplitude", phase, amplitude)
     log.info("wrote %s and %s: sampling took %.0f s", path, figure, images.seconds)
-    if max(phase * job.config.imaging.phases, amplitude) > POOR_FIT:
+    if max(phase * job.config.imaging.phases, amplitude) > job.config.imaging.poor_fit:
         raise LostTrackError(
             "the images do not fit the data: check imaging.flux, and that the source fits the field"
         )

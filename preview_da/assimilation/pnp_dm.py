@@ -104,7 +104,7 @@ def pnp_dm(
         raise InputError("a likelihood with a span needs white noise")
 
     def coloured(e: Array, colour: ArrayLike) -> Array:
-        return e if annealing.noise == "white" else prior.basis.field(colour * prior.basis.modes(e))
+        return e if annealing.noise == "white" else prior.basis.field(prior.basis.modes(e) * colour)
 
     def seen(x: Array) -> Array:
         return x if span is None else jnp.tensordot(span, x, x.ndim, precision="highest")
