@@ -14,7 +14,7 @@ from preview_da.training.fit import TrainState
 from .process import Termination
 
 LOG_EVERY = 20
-AGREE_EVERY = 5
+AGREE_EVERY = 20
 
 
 class StageMonitor:

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from preview_da.parallel import batched
@@ -55,6 +57,12 @@ class Shards:
             return batches(step)
         return self._place(jax.tree.map(lambda x: np.asarray(x)[self.rows], batches(step)), SPLIT)
 
+    def _among_zeros(self, mine: Array) -> Array:
+        """This device's rows, in their place in the filled batch."""
+        zeros = jnp.zeros((len(self.rows), *mine.shape[1:]), mine.dtype)
+        start = jax.lax.axis_index("batch") * len(mine)
+        return jax.lax.dynamic_update_slice_in_dim(zeros, mine, start, 0)
+
     def mean(self, f: Callable[..., Any], shared: Any, examples: Any, others: Any) -> Any:
         """For `f(shared, example, other) -> (summand, output)`: the summands' mean, and outputs.
 
@@ -64,14 +72,17 @@ class Shards:
         def total(shared: Any, examples: Any, others: Any, counted: Any) -> Any:
             each, outputs = batched(lambda *row: f(shared, *row), examples, others)
             sums = jax.tree.map(lambda x: (x.T * counted).T.sum(0) / self.batch, each)
-            return jax.lax.psum(sums, "batch") if self.mesh else sums, outputs
+            if self.mesh is None:
+                return sums, outputs
+            # Each exchange between hosts has a long latency, so one sum also gathers the outputs.
+            flat, restore = ravel_pytree((sums, jax.tree.map(self._among_zeros, outputs)))
+            return restore(jax.lax.psum(flat, "batch"))
 
         counted = jnp.arange(len(self.rows)) < self.batch
         if self.mesh is None:
             return total(shared, examples, others, counted)
-        specs: Any = {"in_specs": (WHOLE, SPLIT, SPLIT, SPLIT), "out_specs": (WHOLE, SPLIT)}
+        specs: Any = {"in_specs": (WHOLE, SPLIT, SPLIT, SPLIT), "out_specs": WHOLE}
         sums, outputs = jax.shard_map(total, mesh=self.mesh, check_vma=False, **specs)(
             shared, examples, jax.tree.map(lambda x: x[self.rows], others), counted
         )
-        whole = jax.lax.with_sharding_constraint(outputs, NamedSharding(self.mesh, WHOLE))
-        return sums, jax.tree.map(lambda x: x[: self.batch], whole)
+        return sums, jax.tree.map(lambda x: x[: self.batch], outputs)
