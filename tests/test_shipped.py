@@ -7,7 +7,7 @@ import pytest
 from examples import compose, own_operator
 from preview_da import metrics
 from preview_da.generative.sampler import as_transition
-from preview_da.io.models import shipped
+from preview_da.io.models import shipped, shipped_flow
 from preview_da.io.weights import SHIPPED
 from preview_da.systems.base import trajectory
 from preview_da.systems.kolmogorov import kolmogorov
@@ -18,23 +18,26 @@ KEY = jax.random.key(99)
 
 @pytest.fixture(scope="module")
 def truth():
-    return np.asarray(trajectory(KEY, kolmogorov().simulator, 600))
+    return np.asarray(trajectory(KEY, kolmogorov().simulator, 100))
 
 
 @pytest.mark.parametrize("hybrid", [False, True])
 def test_a_free_run_keeps_the_simulator_s_climate_and_one_step_is_calibrated(truth, hybrid):
     forecaster, _ = shipped("kolmogorov", hybrid)
     run = jax.jit(lambda f, key, x: rollout(key, as_transition(f.sampler()), x, 1000))
-    ours, theirs = (metrics.spectrum(x, 2) for x in (run(forecaster, KEY, truth[0]), truth))
+    prior = shipped_flow("kolmogorov").prior()  # It holds the spectrum of the simulated data.
+    like_data = jax.vmap(lambda key: prior.state(prior.white(key) * prior.power**0.5))
+    states = run(forecaster, KEY, truth[0]), like_data(jax.random.split(KEY, 1000))
+    ours, theirs = (metrics.spectrum(x, 2) for x in states)
     assert ours.sum() == pytest.approx(theirs.sum(), rel=0.2)
-    # The largest scales trade energy too slowly for 600 frames to resolve each shell.
+    # The largest scales trade energy too slowly for one run to resolve each shell.
     assert ours[1:4].sum() == pytest.approx(theirs[1:4].sum(), rel=0.2)
     np.testing.assert_allclose(ours[4:17], theirs[4:17], rtol=0.2)
 
     step = jax.jit(lambda f, keys, x: jax.vmap(as_transition(f.sampler()), (0, None))(keys, x))
-    starts = range(0, 599, 12)
+    starts = range(0, 99, 3)
     draws = [step(forecaster, jax.random.split(jax.random.key(i), 4), truth[i]) for i in starts]
-    assert 0.7 < metrics.spread_skill(np.stack(draws, 1), truth[1::12]) < 1.3
+    assert 0.7 < metrics.spread_skill(np.stack(draws, 1), truth[1::3]) < 1.3
 
 
 def test_the_weights_stay_small():

@@ -136,4 +136,6 @@ def test_the_manual_s_examples(page):
     if page == "flows":  # Its increments are those of a Brownian path.
         assert np.sum(np.diff(names["field"][:, 0]) ** 2) == pytest.approx(1, abs=0.35)
     else:
-        assert names["chains"].x[:, ::32].mean() == pytest.approx(0.5, abs=0.05)
+        x = np.asarray(names["chains"].x)  # Against importance sampling of exact draws.
+        assert x.mean() == pytest.approx(0.51, abs=0.05)
+        assert x.std(0).mean() == pytest.approx(0.21, rel=0.15)

@@ -180,4 +180,18 @@ def test_the_sde_is_exact_for_its_gaussian_and_otherwise_of_first_order(eta):
         return abs(draws(sampler, 600).var() / 0.3 - 1)
 
     assert error(1.0, 2) < 0.01
-    assert 0.7 < np.log2(error(6.0, 6) / error(6.0, 12)) < 1.6
+    assert error(6.0, 100) < 0.02
+
+    def memory(steps):
+        """How the end follows the start, from halfway: free of sampling noise."""
+        grid = jnp.linspace(0.5, 0.1, steps + 1)
+        sampler = interpolants.sde(misjudged(basis, variance, 6.0), variance, grid, eta)
+        start = basis.white(KEY, 1)
+
+        def end(size):
+            return draw(KEY, sampler._replace(init=lambda *_: size * start), None)[0]
+
+        return jax.jvp(end, (1.0,), (1.0,))[1].std()
+
+    changes = np.diff([memory(steps) for steps in (16, 32, 64)])
+    assert np.log2(changes[0] / changes[1]) == pytest.approx(1, abs=0.15)
