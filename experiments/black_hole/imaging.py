@@ -62,7 +62,7 @@ def posterior(job: Job, data: Visibilities, flux: float) -> Images:
     rows = unit * np.vstack([matrix.real, matrix.imag, np.ones(cells)])
     left, strength, span = np.linalg.svd(rows.astype("float32"), full_matrices=False)
     rank = np.sum(strength > RANK_CUT * strength[0])
-    annealing = Annealing(**settings.annealing)
+    annealing = Annealing(**settings.annealing, noise="white")
 
     def chain(key: Array, flow: Flow, measure: Array, span: Array, slack: Array) -> Any:
         def residual(coordinates: Array, rho: Array) -> Array:

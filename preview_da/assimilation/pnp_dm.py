@@ -45,9 +45,9 @@ class Annealing(NamedTuple):
     """ρ falls geometrically from `start` to `end`, in the prior's units, and stays there for the
     last share `hold` of the `iterations`. Each calls the prior `calls` times.
 
-    The coupling is ρ times a `noise` of unit variance. If the data sees smooth fields at sparse
-    points, white noise lets a chain only creep, and a rough one spreads each step between them.
-    Kinds that are listed with commas take turns.
+    The coupling is ρ times a `noise` of unit variance. With the prior's own spectrum, all scales
+    mix alike. White noise, the published choice, lets a smooth field only creep toward sparse
+    points. Kinds that are listed with commas take turns, and the prior must know each.
     """
 
     iterations: int = 64
@@ -55,7 +55,7 @@ class Annealing(NamedTuple):
     start: float = 10.0
     end: float = 0.02
     hold: float = 0.0
-    noise: str = "white"
+    noise: str = "spectrum"
 
     def couplings(self) -> Array:
         progress = jnp.linspace(0, 1 / (1 - self.hold), self.iterations).clip(0, 1)
