@@ -4,9 +4,11 @@ python -m benchmarks.training WORKDIR
 """
 
 import re
+import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,27 +26,39 @@ from preview_da.training.episodes import Curriculum, episodes, observers
 
 from .processes import MAIN, loopback_cluster, start
 
-STEPS = 20, 120  # The clock runs between these, after compilation.
+STEPS = range(20, 200)  # These are timed, after compilation.
 
 
-def seconds_a_step(workdir: Path, ranks: list[list[str]]) -> float:
-    """Of `--mode=train`, from its progress bar. Each process has a core of its own."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "data").symlink_to((workdir / "data").resolve())
+def _median_step(process: subprocess.Popen) -> float:
+    """From the progress bar of `--mode=train`."""
+    clocks: dict[int, float] = {}
+    for line in process.stdout or ():
+        if step := re.search(r"controller:.* (\d+)/", line):
+            clocks[int(step[1])] = time.perf_counter()
+        if STEPS[-1] in clocks:
+            break
+    return float(np.median(np.diff([clocks[step] for step in STEPS])))
+
+
+def seconds_a_step(workdir: Path, ranks: list[list[str]], joined: bool = True) -> float:
+    """Each process has a core of its own. If they are not `joined`, it is the slowest's time."""
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         job = [*MAIN, "--config=downsample_x4", "--mode=train", "--config.train=controller"]
-        job += f"--workdir={folder}", "--config.controller.curriculum.tasks=downsample_x4"
-        processes = [start(*job, *x, core=i, TQDM_MININTERVAL="0") for i, x in enumerate(ranks)]
-        clocks: dict[int, float] = {}
-        for line in processes[0].stdout or ():
-            if step := re.search(r"controller:.* (\d+)/", line):
-                clocks[int(step[1])] = time.perf_counter()
-            if STEPS[1] in clocks:
-                break
+        job += ["--config.controller.curriculum.tasks=downsample_x4"]
+        folders = [Path(name, str(0 if joined else i)) for i in range(len(ranks))]
+        for folder in set(folders):
+            folder.mkdir()
+            (folder / "data").symlink_to((workdir / "data").resolve())
+        processes = [
+            start(*job, *flags, f"--workdir={folders[i]}", core=i, TQDM_MININTERVAL="0")
+            for i, flags in enumerate(ranks)
+        ]
+        seconds = max(pool.map(_median_step, processes[: 1 if joined else None]))
         for process in processes:
             process.terminate()
         endings = [(process.communicate()[0], process.returncode) for process in processes]
         assert all(status == 143 for _, status in endings), endings
-    return (clocks[STEPS[1]] - clocks[STEPS[0]]) / (STEPS[1] - STEPS[0])
+    return seconds
 
 
 def gradient(window: int) -> tuple[Any, tuple]:
@@ -71,6 +85,8 @@ def main(workdir: str) -> None:
     one = seconds_a_step(Path(workdir), [[]])
     two = seconds_a_step(Path(workdir), loopback_cluster(2))
     print(f"seconds a step: {one:.3f} on one core, {two:.3f} on two: {one / two:.2f} times as fast")
+    halves = seconds_a_step(Path(workdir), [["--config.controller.schedule.batch=1"]] * 2, False)
+    print(f"the machine's limit, two unconnected halves of the batch: {one / halves:.2f} times")
     f, arguments = gradient(4)
     rate, peak = 2 * flops.count(jax.make_jaxpr(f)(*arguments).jaxpr) / two, flops.matmul_rate()
     print(

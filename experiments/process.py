@@ -1,5 +1,6 @@
-"""Settings of the whole process: its place in a cluster, its compilation cache, and SIGTERM."""
+"""Settings of the whole process: its place in a cluster, its caches, and SIGTERM."""
 
+import ctypes
 import hashlib
 import logging
 import os
@@ -37,6 +38,17 @@ def _cache_folder() -> Path:
     return home / "preview_da" / hashlib.sha256(kind.encode()).hexdigest()[:10]
 
 
+def _keep_freed_memory() -> None:
+    """XLA frees a CPU program's scratch space after each call, and glibc would hand it back.
+
+    Faulting those pages in again takes a third of a training step.
+    """
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # The options' numbers in malloc.h.
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in {trim_threshold: 2**31 - 1, mmap_max: 0, arena_max: 1}.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 def _join(coordinator: str, count: int | None, index: int | None) -> None:
     try:
         if coordinator == "auto":
@@ -60,6 +72,8 @@ def set_up(mode: str, coordinator: str | None, count: int | None, index: int | N
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(_cache_folder()))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if mode == "train":
+        _keep_freed_memory()
     if coordinator:
         _join(coordinator, count, index)
     elif count is not None or index is not None:
