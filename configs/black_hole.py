@@ -13,7 +13,7 @@ def configure(config: ConfigDict) -> None:
     config.members, config.sampler.steps = 32, 10
     config.calibrated = False
     config.flow.design.update(widths=(16, 32, 48, 64), noises="white", compact=True)
-    config.flow.schedule.update(steps=20_000, batch=4, learning_rate=0.007)
+    config.flow.schedule.update(steps=50_000, batch=4, learning_rate=0.007)
     config.imaging = ConfigDict(
         dict(
             source="crescent",

@@ -9,5 +9,5 @@ def configure(config: ConfigDict) -> None:
     for stage, steps in dict(core=2500, mean=5000, rollout=1000, denoiser=1500).items():
         config.forecaster[stage].steps = steps
     config.controller.curriculum.tasks = "random"
-    config.controller.design.update(lookahead=3, reach=3, adaptive=True)
+    config.controller.design.update(lookahead=3, reach=3, adaptive=True, patterns=8)
     config.controller.schedule.steps = 2500

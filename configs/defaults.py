@@ -60,6 +60,7 @@ def defaults() -> ConfigDict:
                     arrivals=1,
                     innovation=True,
                     adaptive=False,
+                    patterns=0,
                     gamma=1.0,
                     reader_widths=(24, 32, 32),
                     planner_widths=(16, 24),

@@ -13,13 +13,14 @@ def configure(config: ConfigDict) -> None:
         reach=6,
         arrivals=2,
         adaptive=True,
+        patterns=8,
         reader_widths=(24, 32, 48),
         planner_widths=(24, 32),
     )
-    config.controller.schedule.steps = 5500
+    config.controller.schedule.steps = 7500
 
 
 def hybrid(config: ConfigDict) -> None:
     """Its controller continues from the one for the forecaster that learns from data alone."""
     config.controller.start = "general"
-    config.controller.schedule.update(steps=1500, learning_rate=0.003)
+    config.controller.schedule.update(steps=1000, learning_rate=0.003)

@@ -15,6 +15,6 @@ def configure(config: ConfigDict) -> None:
     for stage, steps in dict(core=2000, mean=2000, rollout=1000, denoiser=1000).items():
         config.forecaster[stage].update(steps=steps, batch=4)
     config.controller.curriculum.update(tasks="random", episode=30)
-    config.controller.design.update(lookahead=6, reach=6, arrivals=2, adaptive=True)
+    config.controller.design.update(lookahead=6, reach=6, arrivals=2, adaptive=True, patterns=4)
     config.controller.design.update(reader_widths=(16, 24, 32, 32), planner_widths=(16, 24))
     config.controller.schedule.update(steps=4000, batch=4)

@@ -30,7 +30,7 @@ def paper(config: ConfigDict) -> None:
         reader_widths=(128, 256),
         planner_widths=(128, 256),
     )
-    config.controller.design.update(lookahead=15, adaptive=False, head_width=128)
+    config.controller.design.update(lookahead=15, adaptive=False, patterns=0, head_width=128)
     config.controller.objective.full_state = 0.0
     config.controller.curriculum.update(tasks=config.task, window=16, episode=1)
     config.controller.schedule.update(steps=100_000, batch=16, learning_rate=1e-3)

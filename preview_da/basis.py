@@ -50,7 +50,7 @@ class Basis:
         return self.modes(jax.random.normal(key, (*self.shape, fields)))
 
     @cached_property
-    def _lines(self) -> list[np.ndarray]:
+    def lines(self) -> list[np.ndarray]:
         """Each axis's wavenumbers, in waves across the domain."""
         lines = [np.arange(size) / 2 for size in self.shape]
         for axis in self._axes(True):
@@ -60,13 +60,13 @@ class Basis:
 
     @cached_property
     def wavenumbers(self) -> np.ndarray:
-        return np.linalg.norm(self._lines, axis=0)
+        return np.linalg.norm(self.lines, axis=0)
 
     @cached_property
     def fineness(self) -> np.ndarray:
         """Each mode's frequency as a share of the grid's highest along an axis."""
         return np.linalg.norm(
-            [2 * k / n for k, n in zip(self._lines, self.shape, strict=True)], axis=0
+            [2 * k / n for k, n in zip(self.lines, self.shape, strict=True)], axis=0
         )
 
     @cached_property
@@ -75,7 +75,7 @@ class Basis:
         if not any(self.periodic):
             return np.ones(self.shape)
         axis = self._axes(True)[-1] - 1
-        return 1.0 + ((self._lines[axis] > 0.5) & (self._lines[axis] < self.shape[axis] / 2 - 0.1))
+        return 1.0 + ((self.lines[axis] > 0.5) & (self.lines[axis] < self.shape[axis] / 2 - 0.1))
 
     def dot(self, a: Array, b: Array) -> Array:
         """The inner product of two fields, from their modes."""

@@ -16,7 +16,9 @@ settings.load_profile("quick")
 
 
 def pytest_configure(config):
-    """Parallel workers inherit these: one BLAS thread each, and programs compiled only once."""
+    """Parallel workers inherit these: one BLAS thread, and programs compiled fast and once."""
+    quick = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+    os.environ.setdefault("XLA_FLAGS", quick)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache/jax"))
 
@@ -44,7 +46,8 @@ def forecaster():
 
 @pytest.fixture(scope="session")
 def design():
-    return Design(lookahead=3, reach=3, reader_widths=(4,), planner_widths=(4,), head_width=4)
+    widths = {"reader_widths": (4,), "planner_widths": (4,), "head_width": 4}
+    return Design(lookahead=3, reach=3, patterns=2, **widths)
 
 
 @pytest.fixture(scope="session")

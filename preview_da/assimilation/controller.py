@@ -1,6 +1,6 @@
 """The learned policy: what the control network sees, and in which units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import flax.struct
@@ -14,13 +14,14 @@ from preview_da.generative.ddim import MAX_LOG_SNR
 from preview_da.generative.forecaster import Context, Forecaster
 from preview_da.generative.sampler import Level
 from preview_da.networks.controller import ControlNet
+from preview_da.observations.operators import adjoint
 from preview_da.observations.preview import interpolate, lifting, look_ahead, nearest
 from preview_da.observations.quality import screened, value_scale
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
 
 WINDOW = 16  # Leads and positions are measured in windows of this many frames.
-DENSE = 0.2  # The share of the state's size from which an arrival counts as dense.
+FLOOR = 0.3  # The least error of a value in the first analysis, relative to the innovations.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Design:
     It reads the values of the nearest `arrivals` within `reach` frames, each of which costs a
     forecast to its time. Without `innovation` it has only the paper's five inputs. An
     `adaptive` controller trains at every look-ahead up to its own, and is told which it has.
+    `patterns` is the size of a learned error covariance, under which each arrival is first
+    analysed. Noisy observations need one.
     """
 
     lookahead: int = 15
@@ -37,6 +40,7 @@ class Design:
     arrivals: int = 1
     innovation: bool = True
     adaptive: bool = False
+    patterns: int = 0
     gamma: float = 1.0
     reader_widths: tuple[int, ...] = (24, 32, 32)
     planner_widths: tuple[int, ...] = (16, 24)
@@ -66,16 +70,7 @@ class Controller:
 def _network(design: Design, forecaster: Forecaster) -> ControlNet:
     domain = forecaster.system.domain
     widths = design.reader_widths, design.planner_widths, design.head_width
-    return ControlNet(len(domain.fields), domain.periodic, *widths)
-
-
-def _needed(window: Observations, size: int) -> Observations:
-    """Without later arrivals if the present frame is seen exactly and densely.
-
-    They then add nothing, and reading them as well makes the controller overcorrect.
-    """
-    exact = window.mask[0] & (window.noise_std[0] == 0)
-    return window.only((jnp.arange(window.frames) == 0) | (exact.sum() < DENSE * size))
+    return ControlNet(len(domain.fields), domain.basis, design.patterns, *widths)
 
 
 def _policy(
@@ -86,50 +81,88 @@ def _policy(
     system, scales, mean = forecaster.system, forecaster.scales, forecaster.mean()
     unit = forecaster.relative_error
 
+    def analyse(
+        arrival: Observations, x: Array, spread: Array, size: Array, scalars: Array
+    ) -> tuple[Array, Array]:
+        """The increment under the learned covariance, in `size` deviations, and its amplitudes."""
+        x, step = jax.lax.stop_gradient(x), size * scales.state
+        weights = arrival.precision(FLOOR * size * spread)
+        project, pull_back = jax.linearize(arrival.measure, x)[1], adjoint(arrival.measure, x)
+        return network.solve(
+            system.with_features(forecaster.normalise(x)),
+            scalars,
+            step * pull_back(weights * arrival.innovation(x)),
+            lambda change: step * pull_back(weights * project(step * change)),
+        )
+
     def read(arrival: Observations, x: Array, drift: Array, when: Array) -> tuple[Array, Array]:
-        """One arrival's message at the present frame, in residuals, and its size."""
+        """One arrival's message at the present frame, in residuals, and its size.
+
+        The first analysis, if there is one, follows the reader's channels.
+        """
         spread = value_scale(arrival.measure, scales.centre, scales.state, x.shape)
         arrival = screened(arrival, x, spread)
         count = jnp.maximum(arrival.mask.sum(), 1)
         precision = arrival.precision(floor=unit * spread) * (unit * spread) ** 2
         typical = jnp.maximum(precision.sum(), 1e-12) / count
         lift = lifting(arrival, precision / typical, x)
+
+        def misfit(x: Array) -> Array:
+            return lift(arrival.innovation(x)) / scales.state
+
         coverage = lift(jnp.ones(arrival.mask.shape))
-        climate = jnp.broadcast_to(scales.centre, x.shape)
-        channels = [lift(arrival.innovation(climate)) / scales.state, coverage]
-        size = jnp.ones((), x.dtype)
+        channels = [misfit(jnp.broadcast_to(scales.centre, x.shape)), coverage]
+        size, solved = jnp.ones((), x.dtype), []
         if design.innovation:
-            misfit = lift(arrival.innovation(x)) / scales.state / unit
-            size = jnp.sqrt(jnp.sum(misfit**2) / (jnp.sum(coverage**2) + 1e-6) + 1e-2)
+            lifted = misfit(x) / unit
+            size = jnp.sqrt(jnp.sum(lifted**2) / (jnp.sum(coverage**2) + 1e-6) + 1e-2)
             size = jax.lax.stop_gradient(size)
-            channels += [misfit / size, forecaster.describe(x)]
+            channels += [lifted / size, forecaster.describe(x)]
         noise = -jnp.log(typical)
         traits = jnp.stack([jnp.log(size) / 3, jnp.log(count / x.size) / 4, noise.clip(0, 12) / 8])
-        message = network.read(jnp.concatenate(channels, -1), jnp.concatenate([traits, when, told]))
+        scalars = jnp.concatenate([traits, when, told])
+        if design.patterns:
+            # How far the innovations exceed their stated noise tells how wrong the forecast is.
+            scalars = jnp.append(scalars, jnp.log((size**2 * typical - 0.8).clip(0.05, 20)) / 3)
+            increment, amplitudes = analyse(arrival, x, spread, size * unit, scalars)
+            solved = [3 * system.with_features(increment), amplitudes]
+            left = misfit(x + size * unit * scales.state * increment) / unit / size
+            channels += [solved[0], left]
+        message = jnp.concatenate(
+            [network.read(jnp.concatenate(channels, -1), scalars), *solved], -1
+        )
         size = jnp.minimum(size, 1 / unit)  # No correction needs to exceed the state's own size.
         return size * interpolate(message, drift, system.domain.periodic), size
 
     def survey(context: Context, window: Observations, position: Array) -> Plan:
-        preview = nearest(_needed(window[: design.reach + 1], context.mean.size), design.arrivals)
+        near = window[: design.reach + 1]
+        preview = nearest(near.padded(max(design.arrivals - near.frames, 0)), design.arrivals)
         leads = jnp.where(preview.active & design.innovation, preview.leads, 0)
         states, drifts = look_ahead(system, mean, context.mean, leads)
         position = jnp.minimum(position, WINDOW)
-        when = jnp.stack([preview.leads, jnp.full_like(leads, position)], 1) * 4 / WINDOW
-        nothing = jnp.zeros((*context.mean.shape[:-1], 2 * context.mean.shape[-1]))
-        total, size = nothing, jnp.ones(())
+        times = [preview.leads, jnp.full_like(leads, position)]
+        if design.patterns:  # The gap before each arrival, and its place in the queue.
+            times += [jnp.diff(preview.leads, prepend=-1 - position), 2 * jnp.arange(len(leads))]
+        when = jnp.stack(times, 1) * 4 / WINDOW
+        *grid, fields = context.mean.shape
+        solved = design.patterns and design.patterns + system.with_features(context.mean).shape[-1]
+        nothing = jnp.zeros((*grid, 2 * fields + solved))
+        messages, size = [nothing] * len(leads), jnp.ones(())
         for slot in reversed(range(len(leads))):
             inputs = preview.arrivals[slot], states[slot], drifts[slot], when[slot]
             if network.is_initializing():  # Flax cannot create weights inside a branch.
-                message, size = read(*inputs)
+                messages[slot], size = read(*inputs)
             else:
-                message, size = jax.lax.cond(
+                messages[slot], size = jax.lax.cond(
                     preview.active[slot], read, lambda *_, size=size: (nothing, size), *inputs
                 )
-            total += message
         lead = jnp.argmax(window.arrived)
         scalars = jnp.stack([lead * 4 / WINDOW, position * 4 / WINDOW, jnp.log(size) / 3])
-        scalars = jnp.concatenate([scalars, told])
-        channels = [total / size, forecaster.normalise(context.state), context.condition]
+        later = [(preview.active * when[:, 0])[1:]] if design.patterns else []
+        scalars = jnp.concatenate([scalars, told, *later])
+        channels = [message[..., 2 * fields :] / size for message in messages]
+        channels += [sum(message[..., : 2 * fields] for message in messages) / size]
+        channels += [forecaster.normalise(context.state), context.condition]
         correction = network.plan(jnp.concatenate(channels, -1), scalars)
         return Plan(size * correction, scalars)
 
@@ -150,7 +183,7 @@ def init_controller(key: Array, design: Design, forecaster: Forecaster) -> Contr
     level = jax.tree.map(lambda leaf: leaf[0], forecaster.sampler().levels)
 
     def once(network: ControlNet) -> Array:
-        policy = _policy(network, replace(design, arrivals=1), forecaster)
+        policy = _policy(network, design, forecaster)
         plan = policy.survey(context, window, jnp.array(0))
         return policy.control(context.mean, level, context, plan, context.mean)
 

@@ -33,10 +33,14 @@ class State(NamedTuple):
 
 
 def _perturbed(window: Observations, state: State) -> Observations:
-    """With noise of the stated size added. A frame gets the same in every window that holds it."""
+    """With noise of the stated size added, which doubles their variance.
+
+    A frame gets the same in every window that holds it.
+    """
     keys = frame_keys(jax.random.key(state.seed), window.frames, state.frame)
     noise = jax.vmap(lambda key: jax.random.normal(key, window.values.shape[1:]))(keys)
-    return replace(window, values=window.values + window.noise_std * noise)
+    values = window.values + window.noise_std * noise
+    return replace(window, values=values, noise_std=2**0.5 * window.noise_std)
 
 
 def _restarted(climate: Climate, x: Array, arrival: Observations) -> Array:

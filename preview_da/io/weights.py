@@ -19,6 +19,7 @@ SHIPPED = Path(__file__).parents[1] / "weights"
 RECORD = "record.json"
 # Settings that a record leaves out while they have these values, so that older files still fit.
 IMPLIED = {
+    "controller.design.patterns": 0,
     "controller.start": "",
     "flow.design.cells": 0.0,
     "flow.design.compact": False,

@@ -1,10 +1,14 @@
 """The control network, in three parts so that only the smallest runs at every substep."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from preview_da.basis import Basis
 from preview_da.networks.convolution import Conv
+from preview_da.networks.covariance import Increment
 from preview_da.networks.precision import Dense
 from preview_da.networks.unet import Embedding, UNet, film, fold, unfold
 
@@ -35,25 +39,34 @@ class ControlNet(nn.Module):
     """`read` turns an arrival into a message on the grid, at the time of the arrival.
 
     `plan` turns the message, carried back to the present, into a correction, and `head` turns
-    that into each substep's control.
+    that into each substep's control. With `patterns`, `solve` gives the reader a first analysis.
     """
 
     fields: int
-    periodic: tuple[bool, ...]
+    basis: Basis
+    patterns: int
     reader_widths: tuple[int, ...]
     planner_widths: tuple[int, ...]
     head_width: int
 
     def setup(self) -> None:
-        self.reader = UNet(2 * self.fields, self.reader_widths, self.periodic, gain=0.5)
-        self.planner = UNet(self.fields, self.planner_widths, self.periodic)
-        self.header = Head(self.fields, self.head_width, self.periodic)
+        periodic = self.basis.periodic
+        self.solver = Increment(self.fields, self.patterns, self.basis)
+        self.reader = UNet(2 * self.fields, self.reader_widths, periodic, gain=0.5)
+        self.planner = UNet(self.fields, self.planner_widths, periodic)
+        self.gate = nn.Sequential([Embedding(), Dense(1, kernel_init=nn.initializers.zeros)])
+        self.header = Head(self.fields, self.head_width, periodic)
+
+    def solve(self, *inputs: Any) -> tuple[Array, Array]:
+        return self.solver(*inputs)
 
     def read(self, x: Array, scalars: Array) -> Array:
         return self.reader(x, scalars)
 
     def plan(self, x: Array, scalars: Array) -> Array:
-        return self.planner(x, scalars)
+        """With `patterns`, `x` begins with the nearest increment, which may pass straight on."""
+        plan = self.planner(x, scalars)
+        return plan + self.gate(scalars) * x[..., : self.fields] if self.patterns else plan
 
     def head(self, z: Array, plan: Array, u_prev: Array, scalars: Array) -> Array:
         return self.header(z, plan, u_prev, scalars)

@@ -12,11 +12,11 @@ from jax import Array
 from preview_da.networks.precision import reduced
 
 
-def pad(x: Array, periodic: tuple[bool, ...]) -> Array:
-    """One more cell on each side of each grid axis: wrapped where periodic, else zero."""
+def pad(x: Array, periodic: tuple[bool, ...], wall: str = "constant") -> Array:
+    """One more cell on each side of each grid axis: wrapped where periodic, else as `wall` pads."""
     for axis, wraps in enumerate(periodic):
         widths = [(int(i == axis),) * 2 for i in range(x.ndim)]
-        x = jnp.pad(x, widths, mode="wrap" if wraps else "constant")
+        x = jnp.pad(x, widths, mode="wrap" if wraps else wall)
     return x
 
 

@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from preview_da.basis import Basis
 from preview_da.networks.convolution import for_cpu, native
+from preview_da.networks.covariance import Increment
 from preview_da.networks.unet import UNet, fold, unfold
+from tests.gaussians import posterior
 
 
 @pytest.mark.parametrize("periodic", [(True,), (True, True), (False, True)])
@@ -35,3 +38,29 @@ def test_a_periodic_unet_commutes_with_shifts_by_its_coarsest_cell():
     shifted = apply(params, jnp.roll(x, 4, 0))
     assert shifted.std() > 0.1
     np.testing.assert_allclose(shifted, jnp.roll(apply(params, x), 4, 0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "basis", [Basis((13,), (True,)), Basis((7, 6), (True, False)), Basis((5, 7), (False, False))]
+)
+def test_the_increment_is_the_kalman_update_under_its_own_covariance(basis):
+    shape, rng = (*basis.shape, 2), np.random.default_rng(0)
+    state, size, network = rng.normal(size=shape), np.prod(shape), Increment(2, 3, basis)
+
+    def inputs(pull, weights):
+        return state, jnp.ones(1), pull.reshape(shape), lambda x: weights.reshape(shape) * x
+
+    params = jax.jit(lambda key: network.init(key, *inputs(state, state)))(jax.random.key(0))
+    solve = jax.jit(jax.vmap(lambda *x: network.apply(params, *inputs(*x))[0].ravel()))
+    seen = np.isin(np.arange(size), [0, 5, size - 1])
+    weights, innovation = 4.0 * seen, rng.normal(size=size) * seen
+    # Without weights, the increment is B times the pull.
+    *rows, increment = solve(
+        np.vstack([np.eye(size), weights * innovation]),
+        np.vstack([np.zeros((size, size)), weights]),
+    )
+    covariance = np.array(rows, float)
+    np.testing.assert_allclose(covariance, covariance.T, atol=1e-4)
+    expected = posterior(np.zeros(size), covariance, innovation, seen, 0.5)[0]
+    assert abs(expected).max() > 0.05
+    np.testing.assert_allclose(increment, expected, atol=1e-3)
