@@ -49,7 +49,7 @@ def _slopes(x: Array, periodic: tuple[bool, ...]) -> list[Array]:
 def _conjugate_gradients(product: Callable[[Array], Array], b: Array) -> Array:
     """A fixed number of steps, so that the gradient is that of what is really computed."""
 
-    def step(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+    def step(carry: tuple, _: None) -> tuple[tuple, None]:
         v, r, direction = carry
         image, square = product(direction), jnp.sum(r * r) + 1e-9
         length = square / (jnp.sum(direction * image) + 1e-9)
