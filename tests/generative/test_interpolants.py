@@ -194,4 +194,7 @@ def test_the_sde_is_exact_for_its_gaussian_and_otherwise_of_first_order(eta):
         return jax.jvp(end, (1.0,), (1.0,))[1].std()
 
     changes = np.diff([memory(steps) for steps in (16, 32, 64)])
-    assert np.log2(changes[0] / changes[1]) == pytest.approx(1, abs=0.15)
+    if eta == 1:  # A step's mean is then the posterior's, which is exact for any Gaussian.
+        np.testing.assert_allclose(changes, 0, atol=1e-5)
+    else:
+        assert np.log2(changes[0] / changes[1]) == pytest.approx(1, abs=0.15)
