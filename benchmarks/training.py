@@ -26,7 +26,7 @@ from preview_da.training.episodes import Curriculum, episodes, observers
 
 from .processes import MAIN, loopback_cluster, start
 
-STEPS = range(20, 200)  # These are timed, after compilation.
+STEPS = range(10, 100)  # These are timed, after compilation.
 
 
 def _median_step(process: subprocess.Popen) -> float:
@@ -81,17 +81,24 @@ def gradient(window: int) -> tuple[Any, tuple]:
     return jax.grad(loss, has_aux=True), arguments
 
 
+def scaling(workdir: Path, batch: int) -> dict[str, float]:
+    """Two unconnected processes with half the batch each show what the machine allows."""
+    whole, half = ([f"--config.controller.schedule.batch={n}"] for n in (batch, batch // 2))
+    one = seconds_a_step(workdir, [whole])
+    two = seconds_a_step(workdir, [whole + flags for flags in loopback_cluster(2)])
+    apart = seconds_a_step(workdir, [half] * 2, joined=False)
+    speeds = {"speed-up": one / two, "unconnected": one / apart}
+    return {"batch": batch, "one core s": one, "two cores s": two} | speeds
+
+
 def main(workdir: str) -> None:
-    one = seconds_a_step(Path(workdir), [[]])
-    two = seconds_a_step(Path(workdir), loopback_cluster(2))
-    print(f"seconds a step: {one:.3f} on one core, {two:.3f} on two: {one / two:.2f} times as fast")
-    halves = seconds_a_step(Path(workdir), [["--config.controller.schedule.batch=1"]] * 2, False)
-    print(f"the machine's limit, two unconnected halves of the batch: {one / halves:.2f} times")
+    runs = [scaling(Path(workdir), batch) for batch in (2, 8)]
     f, arguments = gradient(4)
-    rate, peak = 2 * flops.count(jax.make_jaxpr(f)(*arguments).jaxpr) / two, flops.matmul_rate()
-    print(
-        f"{rate / 1e9:.0f} GFLOP/s on two: {rate / peak:.0%} of the matmul rate, {peak / 1e9:.0f}"
-    )
+    work, peak = flops.count(jax.make_jaxpr(f)(*arguments).jaxpr), flops.matmul_rate()
+    for run in runs:
+        run["GFLOP/s"] = run["batch"] * work / run["two cores s"] / 1e9
+        run["share of the matmul rate"] = run["GFLOP/s"] * 1e9 / peak
+    print(table([{name: f"{x:.3g}" for name, x in run.items()} for run in runs]), end="\n\n")
     rows = []
     for window in (4, 8, 16, 32):
         f, arguments = gradient(window)

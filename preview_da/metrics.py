@@ -11,7 +11,7 @@ from preview_da.systems.base import System
 
 def _mean(values: np.ndarray, kept: int) -> np.ndarray:
     """The mean over all but the first `kept` axes."""
-    return values.reshape(*values.shape[:kept], -1).mean(-1, "float64")
+    return np.asarray(values).reshape(*values.shape[:kept], -1).mean(-1, "float64")
 
 
 def rmsd(error: np.ndarray, kept: int = 0) -> np.ndarray:
