@@ -38,18 +38,22 @@ def advance(
     observations: Observations,
     frames: int,
     start: int | Array = 0,
-    recompute: bool = False,
+    kept: tuple[str, ...] | None = None,
 ) -> tuple[Any, Info]:
     """`frames` steps from frame `start`, whose successor is the first row of `observations`.
 
-    With `recompute`, a gradient keeps only each frame's state, and repeats the step's work.
+    Given `kept`, a gradient keeps only each frame's state and the results of the primitives with
+    those names, and repeats the rest of the step's work.
     """
     window = windows(observations, method.lookahead)
 
     def step(state: Any, inputs: tuple[Array, Array]) -> tuple[Any, Info]:
         return method.step(inputs[0], state, window(inputs[1]))
 
-    body = jax.checkpoint(step, prevent_cse=False) if recompute else step
+    def keeps(primitive: Any, *_: Any, **__: Any) -> bool:
+        return primitive.name in (kept or ())
+
+    body = step if kept is None else jax.checkpoint(step, prevent_cse=False, policy=keeps)
     return jax.lax.scan(body, state, (frame_keys(key, frames, start), jnp.arange(frames)))
 
 

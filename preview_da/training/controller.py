@@ -31,7 +31,9 @@ from preview_da.training.windows import Trajectories
 # An episode restarts from the truth if its error passes this share of the deviation, and five times
 # the error of one forecast.
 LOST = 0.3
-STORED = 4  # A longer window keeps only its states, and recomputes the rest for the gradient.
+# For its gradient, a window of up to STORED frames keeps the COSTLY results, and a longer one only
+# its states. Repeating the cheap operations is faster than reading their results from memory.
+STORED, COSTLY = 4, ("conv_general_dilated", "dot_general", "fft")
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def window_loss(
     x0 = jnp.where(on_track & ~example.fresh, analysis, example.start)
     frames, steered = len(example.truth) - 1, method(params, forecaster, example.lookahead)
     state = ControlState(x0, example.position)
-    _, info = advance(key, steered, state, example.observations, frames, 0, frames > STORED)
+    kept = COSTLY if frames <= STORED else ()
+    _, info = advance(key, steered, state, example.observations, frames, kept=kept)
     scale = forecaster.scales.residual
     loss = gibbs_surrogate(info, example.observations[:frames], objective, scale)
     errors = jax.vmap(partial(log_error, forecaster))(info.x, example.truth[1:])
