@@ -79,7 +79,8 @@ class Increment(nn.Module):
 
     def _deviations(self, frequencies: Sequence[np.ndarray], embedding: Array) -> Array:
         """Of each wave of each amplitude, which has unit variance."""
-        radius = np.linalg.norm(np.meshgrid(*frequencies, indexing="ij"), axis=0)[..., None]
+        grids = np.stack(np.meshgrid(*frequencies, indexing="ij"))
+        radius = np.linalg.norm(grids[..., None], axis=0)
         stretch = Dense(self.patterns, kernel_init=nn.initializers.zeros)(embedding)
         lengths = np.geomspace(15, 40, self.patterns) * jnp.exp(2 * jnp.tanh(stretch / 2))
         deviations = 1 / (1 + (radius * lengths) ** 2)

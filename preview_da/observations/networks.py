@@ -42,10 +42,10 @@ def _geometry(rng: np.random.Generator, domain: Domain) -> tuple[list[np.ndarray
         matrices = [interpolation(n, rng.uniform(0, n - 1, n), wraps) for n, wraps in axes]
         return matrices, _log_uniform(rng, 0.02, 0.15) ** (1 - line / 2)
     share = 1.0 if rng.random() < 0.7 else rng.uniform(0.5, 1)
-    factor = rng.choice([2, 4, 4, 8])
+    factor = int(rng.choice([2, 4, 4, 8]))
     if kind == "blocks" and not any(size % factor for size in domain.shape):
         return Task(True, factor, 1).matrices(domain.shape), share
-    stride = rng.choice([2, 3, 4, 4, 5, 6, 8])
+    stride = int(rng.choice([2, 3, 4, 4, 5, 6, 8]))
     return [np.eye(size)[rng.integers(min(stride, size)) :: stride] for size in domain.shape], share
 
 

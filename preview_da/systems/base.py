@@ -138,7 +138,7 @@ class System:
 
     def masked(self, x: Any, fill: Array | float = 0.0) -> Any:
         """`x`, with `fill` where a field does not exist."""
-        where = np.where if isinstance(x, np.ndarray) else jnp.where
+        where: Any = np.where if isinstance(x, np.ndarray) else jnp.where
         return x if self.valid is None else where(self.valid, x, fill)
 
 

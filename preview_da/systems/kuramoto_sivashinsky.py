@@ -19,7 +19,7 @@ def kuramoto_sivashinsky(
     advection = -0.5j * k * (np.arange(len(k)) < size / 2)
 
     def tendency(modes: Array) -> Array:
-        return advection * jnp.fft.rfft(jnp.fft.irfft(modes, size) ** 2)
+        return jnp.multiply(advection, jnp.fft.rfft(jnp.fft.irfft(modes, size) ** 2))
 
     def transition(key: Array, x: Array) -> Array:
         steps = int(np.ceil(interval / MAX_STEP))

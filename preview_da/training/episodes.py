@@ -53,8 +53,8 @@ def observers(curriculum: Curriculum, system: System, deviation: np.ndarray) -> 
     if any(curriculum.window % task.every for task in named.values()):
         raise InputError(f"a window of {curriculum.window} frames must end on every task's arrival")
     sizes = [[len(matrix) for matrix in task.matrices(domain.shape)] for task in named.values()]
-    rows = tuple(np.max(sizes + [list(domain.shape)] * ("random" in curriculum.tasks) or [[0]], 0))
-    known = {name: regular(task, rows) for name, task in named.items()}
+    rows = np.max(sizes + [list(domain.shape)] * ("random" in curriculum.tasks) or [[0]], 0)
+    known = {name: regular(task, tuple(map(int, rows))) for name, task in named.items()}
     known["random"] = random_network(system, deviation)
     return [known[task] if isinstance(task, str) else task for task in curriculum.tasks]
 
@@ -92,9 +92,8 @@ def episodes(
         position = np.argmax(np.append(seen.arrived[:before][::-1], True)) if before else 0
         x0, horizon = truth[before], lookahead
         if varied:
-            horizon = rng.choice(
-                [lookahead, 0, int(rng.integers(lookahead + 1))], p=[0.65, 0.2, 0.15]
-            )
+            horizons = [lookahead, 0, int(rng.integers(lookahead + 1))]
+            horizon = int(rng.choice(horizons, p=[0.65, 0.2, 0.15]))
             x0 = _blurred(rng, x0) if rng.random() < 0.3 else x0
         scalars = np.array(part == 0 or visit == 0), np.int32(position), np.int32(horizon)
         return Example(truth[before : before + frames + 1], seen[before:], x0, *scalars)
