@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from preview_da.applications.imaging.reader import compact, read_visibilities
 from preview_da.errors import InputError
 
 from ..job import Job
 from ..outputs import check_output
 from .imaging import posterior
 from .output import write
-from .reader import compact, read_visibilities
 
 
 def run(

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.special import expit
 
+from preview_da.applications.imaging import shapes
+from preview_da.applications.imaging.array import observe
 from preview_da.errors import InputError
 from preview_da.io.files import write_json
 from preview_da.systems.base import Domain
 
 from ..job import Job
 from ..outputs import report_header, table
-from . import shapes
-from .array import observe
 from .imaging import posterior
 from .output import write
 

@@ -8,6 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from preview_da.applications.imaging.visibilities import (
+    MICROARCSECOND,
+    Misfit,
+    Visibilities,
+    fourier_matrix,
+)
 from preview_da.assimilation.pnp_dm import Annealing, Likelihood, pnp_dm, split_rhat
 from preview_da.errors import DivergenceError, InputError
 from preview_da.generative.flow import Flow
@@ -15,7 +21,6 @@ from preview_da.parallel import Repeated
 
 from .. import models
 from ..job import Job
-from .visibilities import MICROARCSECOND, Misfit, Visibilities, fourier_matrix
 
 log = logging.getLogger("preview_da")
 RANK_CUT = 1e-4  # Directions that the array sees this much less than the best one count as unseen.

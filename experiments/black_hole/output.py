@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from preview_da.applications.imaging import shapes
 from preview_da.errors import LostTrackError
 from preview_da.io.files import atomic_hdf5
 from preview_da.io.writing import STAMP
@@ -15,7 +16,6 @@ from preview_da.systems.base import Domain
 
 from ..job import Job
 from ..outputs import save_figure
-from . import shapes
 from .imaging import Images
 
 log = logging.getLogger("preview_da")

@@ -7,11 +7,11 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments.black_hole import shapes
-from experiments.black_hole.array import observe
 from experiments.black_hole.evaluate import correlations, source
-from experiments.black_hole.reader import compact, read_visibilities
-from experiments.black_hole.visibilities import MICROARCSECOND, Misfit, fourier_matrix
+from preview_da.applications.imaging import shapes
+from preview_da.applications.imaging.array import observe
+from preview_da.applications.imaging.reader import compact, read_visibilities
+from preview_da.applications.imaging.visibilities import MICROARCSECOND, Misfit, fourier_matrix
 from preview_da.errors import InputError
 from preview_da.systems.radio_sources import radio_sources
 

@@ -4,9 +4,8 @@ from itertools import combinations
 
 import numpy as np
 
+from preview_da.applications.imaging.visibilities import Visibilities, fourier_matrix
 from preview_da.systems.base import Domain
-
-from .visibilities import Visibilities, fourier_matrix
 
 # Geocentric metres, and the system-equivalent flux density in Jy, which is a round figure.
 STATIONS = {

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from preview_da.applications.imaging.visibilities import Visibilities
 from preview_da.errors import InputError
 from preview_da.io.tables import MISSING, numbers, read_table, refuse
-
-from .visibilities import Visibilities
 
 UNITS = {"time": "utc", "t1": "", "t2": "", "u": "lambda", "v": "lambda"}
 UNITS |= {"iamp": "jy", "iphase": "d", "isigma": "jy"}

@@ -1,0 +1,1 @@
+"""Uses of the library beyond assimilation on a grid. Nothing else imports them."""

@@ -1,0 +1,1 @@
+"""Black-hole imaging: PnP-DM on the closure quantities of a radio interferometer."""
