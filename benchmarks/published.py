@@ -12,12 +12,13 @@ import numpy as np
 from jax import Array
 
 from preview_da.assimilation.base import Assimilator, assimilate
-from preview_da.assimilation.covariance import Covariance, estimate
 from preview_da.assimilation.enkf import enkf
 from preview_da.assimilation.ensemble import Ensemble
 from preview_da.assimilation.letkf import letkf
 from preview_da.assimilation.oi import optimal_interpolation
+from preview_da.assimilation.stationary import Covariance, estimate
 from preview_da.assimilation.var4d import var4d
+from preview_da.basis import Basis
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
 from preview_da.systems.base import Simulator, trajectory
@@ -42,13 +43,21 @@ def _filter(update: Callable, size: int, inflation: float, half_width: float = 0
     return lambda simulator, climate: update(simulator.transition, ensemble)
 
 
+def _ring(climate: Array) -> Basis:
+    return Basis(climate.shape[1:2], (True,))
+
+
 def _climatological_oi(simulator: Simulator, climate: Array) -> Assimilator:
     mean = jnp.full_like(climate[0], climate.mean())
-    return optimal_interpolation(lambda key, x: mean, estimate(climate - mean), tolerance=1e-4)
+    return optimal_interpolation(
+        lambda key, x: mean, estimate(climate - mean, _ring(climate)), tolerance=1e-4
+    )
 
 
 def _var4d(simulator: Simulator, climate: Array) -> Assimilator:
-    background = Covariance(jnp.ones((1, 1, climate.shape[1] // 2 + 1))).scaled(0.02)
+    background = Covariance(jnp.ones((1, 1, climate.shape[1] // 2 + 1)), _ring(climate)).scaled(
+        0.02
+    )
     return var4d(simulator.transition, background, lookahead=3, iterations=40, outer=6)
 
 

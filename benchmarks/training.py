@@ -69,7 +69,12 @@ def gradient(window: int) -> tuple[Any, tuple]:
         np.zeros((1, 40, 64, 64, 2), "float32"),
     )
     batch = episodes(
-        data, curriculum, observers(curriculum, forecaster.system, np.ones(2)), 15, 1, None
+        data,
+        curriculum,
+        observers(curriculum, forecaster.system, np.ones(2)),
+        15,
+        1,
+        forecaster.system,
     )(0)
 
     def method(params: Any, model: Any, _: Any) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from preview_da.assimilation.controller import Controller
-from preview_da.assimilation.covariance import Climate
+from preview_da.assimilation.stationary import Climate
 from preview_da.errors import InputError
 from preview_da.generative.flow import Flow
 from preview_da.generative.forecaster import Forecaster
@@ -19,7 +19,7 @@ from preview_da.io.weights import (
     weights_in,
     without_implied,
 )
-from preview_da.training.covariance import Covariances
+from preview_da.training.statistics import Covariances
 
 from .config import task_label
 from .job import Job

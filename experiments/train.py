@@ -19,11 +19,11 @@ from preview_da.io.weights import save_weights
 from preview_da.parallel import wait_for_all
 from preview_da.training.calibration import spectral_gains
 from preview_da.training.controller import Objective, train_controller
-from preview_da.training.covariance import estimate_climate, estimate_covariances
 from preview_da.training.episodes import Curriculum
 from preview_da.training.fit import Monitor, Schedule
 from preview_da.training.flow import train_flow
 from preview_da.training.forecaster import Recipe, train_forecaster
+from preview_da.training.statistics import estimate_climate, estimate_covariances
 from preview_da.training.window import train_window_model
 
 from . import models, modes
@@ -70,7 +70,12 @@ def _forecaster(job: Job) -> None:
         return train_forecaster(job.system, architecture, recipe, data, validation, monitors)
 
     _produce(job, "forecaster", models.forecaster_settings(job), train)
-    _produce(job, "climate", models.settings(job), lambda data, *_: estimate_climate(data))
+    _produce(
+        job,
+        "climate",
+        models.settings(job),
+        lambda data, *_: estimate_climate(data, job.system.domain.basis),
+    )
 
 
 def _controller(job: Job) -> None:

@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+
+def _library(x: Any) -> Any:
+    return np if isinstance(x, np.ndarray) else jnp
 
 
 def _cosines(size: int) -> np.ndarray:
@@ -20,30 +25,36 @@ class Basis:
     """Fourier modes along periodic axes, and cosines between walls.
 
     The modes of `x[*shape, channel]` are `[channel, *half plane]`, and unit white noise has
-    variance 1 in each.
+    variance 1 in each. With `norm="forward"`, Fourier modes are amplitudes instead, which do not
+    depend on the grid's resolution.
     """
 
     shape: tuple[int, ...]
     periodic: tuple[bool, ...]
+    norm: Literal["ortho", "forward"] = "ortho"
 
     def _axes(self, wraps: bool) -> list[int]:
         return [1 + axis for axis, periodic in enumerate(self.periodic) if periodic == wraps]
 
-    def _between_walls(self, x: Array, inverse: bool) -> Array:
+    def _between_walls(self, x: Any, inverse: bool) -> Any:
+        exactly = {} if isinstance(x, np.ndarray) else {"precision": "highest"}
         for axis in self._axes(False):
             matrix = _cosines(x.shape[axis])
-            x = jnp.tensordot(x, matrix, (axis, int(not inverse)), precision="highest")
-            x = jnp.moveaxis(x, -1, axis)
+            x = _library(x).tensordot(x, matrix, (axis, int(not inverse)), **exactly)
+            x = _library(x).moveaxis(x, -1, axis)
         return x
 
-    def modes(self, x: Array) -> Array:
-        x, axes = self._between_walls(jnp.moveaxis(x, -1, 0), False), self._axes(True)
-        return jnp.fft.rfftn(x, axes=axes, norm="ortho") if axes else x
+    def modes(self, x: Any) -> Any:
+        """Of `x[*shape, channel]`. A NumPy array gives one, as it does in `field`."""
+        x, axes = self._between_walls(_library(x).moveaxis(x, -1, 0), False), self._axes(True)
+        return _library(x).fft.rfftn(x, axes=axes, norm=self.norm) if axes else x
 
-    def field(self, modes: Array) -> Array:
+    def field(self, modes: Any) -> Any:
+        """Undoes `modes`."""
         if axes := self._axes(True):
-            modes = jnp.fft.irfftn(modes, [self.shape[a - 1] for a in axes], axes, "ortho")
-        return jnp.moveaxis(self._between_walls(modes, True), 0, -1)
+            sizes = [self.shape[axis - 1] for axis in axes]
+            modes = _library(modes).fft.irfftn(modes, sizes, axes, self.norm)
+        return _library(modes).moveaxis(self._between_walls(modes, True), 0, -1)
 
     def white(self, key: Array, fields: int) -> Array:
         """The modes of unit white noise."""
@@ -55,8 +66,13 @@ class Basis:
         lines = [np.arange(size) / 2 for size in self.shape]
         for axis in self._axes(True):
             size, last = self.shape[axis - 1], axis == self._axes(True)[-1]
-            lines[axis - 1] = size * (np.fft.rfftfreq if last else np.fft.fftfreq)(size)
+            lines[axis - 1] = np.rint(size * (np.fft.rfftfreq if last else np.fft.fftfreq)(size))
         return np.meshgrid(*lines, indexing="ij")  # type: ignore[return-value]
+
+    @cached_property
+    def wavevectors(self) -> np.ndarray:
+        """`[*half plane, axis]`"""
+        return np.stack(self.lines, -1)
 
     @cached_property
     def wavenumbers(self) -> np.ndarray:
@@ -91,3 +107,28 @@ class Basis:
     def power(self, states: Array) -> Array:
         """Each mode's second moment over `states[n, *shape, field]`."""
         return jnp.mean(jnp.abs(jax.vmap(self.modes)(states)) ** 2, 0)
+
+
+def fourier(shape: tuple[int, ...]) -> Basis:
+    """The amplitudes of the waves on a grid that is periodic along every axis."""
+    return Basis(tuple(shape), (True,) * len(shape), "forward")
+
+
+def resize_modes(modes: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
+    """Pads the trailing axes of `fourier(old)` modes with zeros, or cuts them, to fit `new`."""
+    for axis, (before, after) in enumerate(zip(old, new, strict=True), -len(old)):
+        kept = min(before, after)
+        if axis == -1:
+            low, high, length = kept // 2 + 1, 0, after // 2 + 1
+        else:
+            low, high, length = (kept + 1) // 2, kept // 2, after
+        head, _, tail = jnp.split(modes, [low, modes.shape[axis] - high], axis)
+        shape = list(modes.shape)
+        shape[axis] = length - low - high
+        modes = jnp.concatenate([head, jnp.zeros(shape, modes.dtype), tail], axis)
+    return modes
+
+
+def mix(matrix: Array, modes: Array) -> Array:
+    """Multiplies each mode's fields by its own `matrix[out, field, *half plane]`."""
+    return sum((matrix[:, j] * modes[j] for j in range(1, len(modes))), matrix[:, 0] * modes[0])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from preview_da.spectra import wavevectors
+from preview_da.basis import Basis
 from preview_da.systems.base import System
 
 
@@ -39,15 +39,19 @@ def decorrelation_frames(x: np.ndarray, truth: np.ndarray, threshold: float = 0.
     return int(np.argmin(np.append(correlation >= threshold, False)))
 
 
-def spectrum(x: np.ndarray, ndim: int) -> np.ndarray:
-    """½⟨|x|²⟩ of `x[..., *grid, field]` in shells of wavenumber 0, 1, 2, …, averaged over `...`."""
-    grid = x.shape[-ndim - 1 : -1]
-    frames = x.reshape(-1, *grid, x.shape[-1])
-    power = np.abs(np.fft.rfftn(frames, axes=range(1, ndim + 1), norm="forward")) ** 2
-    k = wavevectors(grid)
-    copies = np.where((k[..., -1] > 0) & (2 * k[..., -1] < grid[-1]), 2, 1)
-    shells = np.rint(np.linalg.norm(k, axis=-1)).astype(int)
-    return np.bincount(shells.ravel(), (copies * power.sum(-1).mean(0) / 2).ravel())
+def spectrum(x: np.ndarray, space: int | Basis) -> np.ndarray:
+    """½⟨|x|²⟩ of `x[..., *grid, field]` in shells of wavenumber 0, 1, 2, …, averaged over `...`.
+
+    `space` is the domain's basis, or the number of axes if all are periodic.
+    """
+    basis = space
+    if not isinstance(basis, Basis):
+        basis = Basis(x.shape[-basis - 1 : -1], (True,) * basis)
+    frames = np.asarray(x).reshape(-1, *basis.shape, x.shape[-1])
+    channels = np.moveaxis(frames, 0, -2).reshape(*basis.shape, -1)
+    power = (np.abs(basis.modes(channels)) ** 2).sum(0, "float64") / frames[..., 0].size
+    shells = np.floor(basis.wavenumbers + 0.5).astype(int)
+    return np.bincount(shells.ravel(), (basis.copies * power / 2).ravel())
 
 
 def band_errors(drawn: np.ndarray, true: np.ndarray) -> dict[str, float]:
@@ -124,7 +128,7 @@ def trajectory_scores(members: np.ndarray, truth: np.ndarray, system: System) ->
     mean, draw, scaled = ((x - centre) / deviation for x in (members.mean(0), members[0], truth))
     scores["decorrelation_time"] = decorrelation_frames(mean, scaled) * domain.interval
     shells = slice(1, min(domain.shape) // 2)
-    drawn, true = (spectrum(x, len(domain.shape))[shells] for x in (draw, scaled))
+    drawn, true = (spectrum(x, domain.basis)[shells] for x in (draw, scaled))
     resolved = true > 1e-8 * true.max()  # Weaker shells hold only rounding errors.
     scores["spectrum_error"] = float(np.mean(np.abs(drawn[resolved] / true[resolved] - 1)))
     scores["total_variation_error"] = _relative(

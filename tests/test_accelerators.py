@@ -32,7 +32,7 @@ def programs(variant):
     controller = jax.eval_shape(lambda f: init_controller(KEY, design, f), forecaster)
     data, schedule = np.zeros((1, 64, 64, 64, 2), "float32"), Schedule(10, 2)
     curriculum = Curriculum(("masked_s4",), config.controller.curriculum.window)
-    examples = episodes(data, curriculum, observers(curriculum, SYSTEM, 1.0), 15, 2, None)(0)
+    examples = episodes(data, curriculum, observers(curriculum, SYSTEM, 1.0), 15, 2, SYSTEM)(0)
 
     def method(params, forecaster, _):
         return preview_control(forecaster.sampler(), Controller(params, design).policy(forecaster))

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preview_da.spectra import from_modes, resize_modes, to_modes
+from preview_da.basis import fourier, resize_modes
 from preview_da.transitions import block_mean, rollout
 
 
@@ -29,5 +29,5 @@ def test_resizing_modes_resamples_a_smooth_field(old, new):
         x, y = np.meshgrid(*(2 * np.pi * np.arange(n) / n for n in grid), indexing="ij")
         return (np.sin(2 * x - y) + np.cos(x + 2 * y) + 1)[..., None]
 
-    resampled = from_modes(resize_modes(to_modes(field(old)), old, new), new)
+    resampled = fourier(new).field(resize_modes(fourier(old).modes(field(old)), old, new))
     np.testing.assert_allclose(resampled, field(new), atol=1e-5)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from preview_da.observations.streams import Observations, windows
+from preview_da.observations.streams import Observations, previews
 from preview_da.transitions import Transition, frame_keys
 
 
@@ -45,7 +45,7 @@ def advance(
     Given `kept`, a gradient keeps only each frame's state and the results of the primitives with
     those names, and repeats the rest of the step's work.
     """
-    window = windows(observations, method.lookahead)
+    window = previews(observations, method.lookahead)
 
     def step(state: Any, inputs: tuple[Array, Array]) -> tuple[Any, Info]:
         return method.step(inputs[0], state, window(inputs[1]))

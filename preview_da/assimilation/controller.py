@@ -15,7 +15,7 @@ from preview_da.generative.forecaster import Context, Forecaster
 from preview_da.generative.sampler import Level
 from preview_da.networks.controller import ControlNet
 from preview_da.observations.operators import adjoint
-from preview_da.observations.preview import interpolate, lifting, look_ahead, nearest
+from preview_da.observations.preview import lifting, look_ahead, nearest
 from preview_da.observations.quality import screened, value_scale
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
@@ -132,7 +132,7 @@ def _policy(
             [network.read(jnp.concatenate(channels, -1), scalars), *solved], -1
         )
         size = jnp.minimum(size, 1 / unit)  # No correction needs to exceed the state's own size.
-        return size * interpolate(message, drift, system.domain.periodic), size
+        return size * system.domain.geometry.read(message, drift), size
 
     def survey(context: Context, window: Observations, position: Array) -> Plan:
         near = window[: design.reach + 1]

@@ -11,6 +11,7 @@ from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Info, shift_in
 from preview_da.errors import InputError
+from preview_da.geometry import Geometry
 from preview_da.observations.streams import Observations
 from preview_da.parallel import batched
 from preview_da.transitions import Transition
@@ -72,11 +73,9 @@ def _taper(ensemble: Ensemble, grid: tuple[int, ...], seen: Observations) -> Arr
         raise InputError("localisation needs the observations' positions: or set patch=None")
     positions = positions.reshape(-1, len(grid))
     corners = np.meshgrid(*(np.arange(0, size, ensemble.patch) for size in grid), indexing="ij")
-    squared = jnp.zeros(())
-    for axis, corner in enumerate(corners):
-        gap = jnp.abs(corner.reshape(-1, 1) + (ensemble.patch - 1) / 2 - positions[:, axis])
-        squared += (jnp.minimum(gap, grid[axis] - gap) if ensemble.periodic[axis] else gap) ** 2
-    return gaspari_cohn(jnp.sqrt(squared) / ensemble.half_width)
+    centres = np.stack(corners, -1).reshape(-1, len(grid)) + (ensemble.patch - 1) / 2
+    distances = Geometry(grid, ensemble.periodic).distances(centres, positions)
+    return gaspari_cohn(distances / ensemble.half_width)
 
 
 def _combine(weights: Array, anomalies: Array, patch: int | None) -> Array:

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Info
-from preview_da.assimilation.covariance import Climate
 from preview_da.assimilation.operational import cold_start
+from preview_da.assimilation.stationary import Climate
 from preview_da.observations.preview import nearest
 from preview_da.observations.streams import Observations
 

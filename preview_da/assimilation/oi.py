@@ -6,7 +6,7 @@ from jax import Array
 from jax.scipy.sparse.linalg import cg
 
 from preview_da.assimilation.base import Assimilator, Info
-from preview_da.assimilation.covariance import Covariance
+from preview_da.assimilation.stationary import Covariance
 from preview_da.observations.operators import adjoint
 from preview_da.observations.streams import Observations
 from preview_da.transitions import Transition

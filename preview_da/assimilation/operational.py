@@ -10,8 +10,8 @@ from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Info
 from preview_da.assimilation.control import ControlState, Policy, preview_control
-from preview_da.assimilation.covariance import Climate
 from preview_da.assimilation.oi import interpolate
+from preview_da.assimilation.stationary import Climate
 from preview_da.generative.forecaster import Forecaster
 from preview_da.generative.sampler import draw
 from preview_da.observations.quality import screened, unexplained, value_scale

@@ -17,7 +17,7 @@ from preview_da.generative.sampler import Sampler, controlled, draw
 from preview_da.observations.streams import Observations
 
 
-class Plan(NamedTuple):
+class Steering(NamedTuple):
     """The window's noise is drawn ahead, so that its controls are optimised for it."""
 
     x: Array
@@ -42,7 +42,7 @@ def optimised_control(
         x, energy = draw(inputs[0], free, free.prepare((x, inputs[1])))
         return x, (x, energy)
 
-    def optimise(plan: Plan, window: Observations) -> Array:
+    def optimise(plan: Steering, window: Observations) -> Array:
         def cost(controls: Array) -> Array:
             x, energy = jax.lax.scan(advance, plan.x, (plan.keys, controls))[1]
             return window.costs(x).sum() / scale**2 + penalty * energy.sum() / plan.x.size
@@ -54,15 +54,15 @@ def optimised_control(
         start = plan.controls, optimiser.init(plan.controls)
         return jax.lax.fori_loop(0, iterations, descend, start)[0]
 
-    def step(key: Array, plan: Plan, window: Observations) -> tuple[Plan, Info]:
+    def step(key: Array, plan: Steering, window: Observations) -> tuple[Steering, Info]:
         fresh = jnp.where(plan.started, window.arrived[-1], window.arrived.any())
         controls = jax.lax.cond(fresh, optimise, lambda plan, _: plan.controls, plan, window)
         x, _ = advance(plan.x, (plan.keys[0], controls[0]))
         controls = shift_in(controls, jnp.zeros_like(controls[0]))
-        return Plan(x, shift_in(plan.keys, key), controls, jnp.array(True)), Info(x, {})
+        return Steering(x, shift_in(plan.keys, key), controls, jnp.array(True)), Info(x, {})
 
-    def init(key: Array, x0: Array) -> Plan:
+    def init(key: Array, x0: Array) -> Steering:
         controls = jnp.zeros((lookahead + 1, len(sampler.levels.substep), *x0.shape))
-        return Plan(x0, jax.random.split(key, lookahead + 1), controls, jnp.array(False))
+        return Steering(x0, jax.random.split(key, lookahead + 1), controls, jnp.array(False))
 
     return Assimilator(init, step, lookahead)

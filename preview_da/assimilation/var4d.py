@@ -4,7 +4,7 @@ Whenever an arrival enters the window, it minimises
 
     ½‖v₀‖² + ½Σ‖vₖ‖² + ½‖y − H(xₙ)‖²_R,    x₀ = x + B^½v₀,    xₖ = M(xₖ₋₁) + qₖ + Q^½vₖ
 
-by Gauss–Newton. Each arrival is used once. The model errors q stay in the plan until their frames
+by Gauss–Newton. Each arrival is used once. The model errors q stay in the path until their frames
 leave the window. Without Q the constraint is strong.
 """
 
@@ -16,12 +16,12 @@ from jax import Array
 from jax.scipy.sparse.linalg import cg
 
 from preview_da.assimilation.base import Assimilator, Info, shift_in
-from preview_da.assimilation.covariance import Covariance
+from preview_da.assimilation.stationary import Covariance
 from preview_da.observations.streams import Observations
 from preview_da.transitions import Transition
 
 
-class Plan(NamedTuple):
+class Trajectory(NamedTuple):
     x: Array
     errors: Array
     started: Array
@@ -42,22 +42,22 @@ def var4d(
     `latest` is the estimate at the window's far end.
     """
 
-    def run(key: Array, plan: Plan) -> Array:
+    def run(key: Array, path: Trajectory) -> Array:
         def advance(x: Array, error: Array) -> tuple[Array, Array]:
             x = transition(key, x) + error
             return x, x
 
-        return jax.lax.scan(advance, plan.x, plan.errors)[1]
+        return jax.lax.scan(advance, path.x, path.errors)[1]
 
-    def moved(plan: Plan, v: Array) -> Plan:
-        errors = plan.errors + (jax.vmap(model_error.colour)(v[1:]) if model_error else 0)
-        return plan._replace(x=plan.x + background.colour(v[0]), errors=errors)
+    def moved(path: Trajectory, v: Array) -> Trajectory:
+        errors = path.errors + (jax.vmap(model_error.colour)(v[1:]) if model_error else 0)
+        return path._replace(x=path.x + background.colour(v[0]), errors=errors)
 
-    def analyse(key: Array, plan: Plan, fresh: Observations) -> Plan:
+    def analyse(key: Array, path: Trajectory, fresh: Observations) -> Trajectory:
         weight = jnp.sqrt(fresh.precision(floor))
 
         def misfit(v: Array) -> Array:
-            return weight * fresh.innovations(run(key, moved(plan, v)))
+            return weight * fresh.innovations(run(key, moved(path, v)))
 
         def gauss_newton(_: Array, v: Array) -> Array:
             r, pull = jax.vjp(misfit, v)
@@ -68,19 +68,19 @@ def var4d(
             )
             return v - step
 
-        v = jnp.zeros((lookahead + 2 if model_error else 1, *plan.x.shape))
-        return moved(plan, jax.lax.fori_loop(0, outer, gauss_newton, v))
+        v = jnp.zeros((lookahead + 2 if model_error else 1, *path.x.shape))
+        return moved(path, jax.lax.fori_loop(0, outer, gauss_newton, v))
 
-    def step(key: Array, plan: Plan, window: Observations) -> tuple[Plan, Info]:
-        fresh = window.only((jnp.arange(lookahead + 1) == lookahead) | ~plan.started)
-        plan = jax.lax.cond(
-            fresh.arrived.any(), analyse, lambda _, plan, __: plan, key, plan, fresh
+    def step(key: Array, path: Trajectory, window: Observations) -> tuple[Trajectory, Info]:
+        fresh = window.only((jnp.arange(lookahead + 1) == lookahead) | ~path.started)
+        path = jax.lax.cond(
+            fresh.arrived.any(), analyse, lambda _, path, __: path, key, path, fresh
         )
-        x = transition(key, plan.x) + plan.errors[0]
-        following = Plan(x, shift_in(plan.errors, jnp.zeros_like(x)), jnp.array(True))
-        return following, Info(x, {"latest": run(key, plan)[-1]})
+        x = transition(key, path.x) + path.errors[0]
+        following = Trajectory(x, shift_in(path.errors, jnp.zeros_like(x)), jnp.array(True))
+        return following, Info(x, {"latest": run(key, path)[-1]})
 
-    def init(key: Array, x0: Array) -> Plan:
-        return Plan(x0, jnp.zeros((lookahead + 1, *x0.shape)), jnp.array(False))
+    def init(key: Array, x0: Array) -> Trajectory:
+        return Trajectory(x0, jnp.zeros((lookahead + 1, *x0.shape)), jnp.array(False))
 
     return Assimilator(init, step, lookahead)

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from preview_da.basis import Basis
 from preview_da.networks.unet import UNet
-from preview_da.spectra import from_modes, to_modes
 from preview_da.systems.base import System
 
 
@@ -32,7 +32,7 @@ class WindowDesign:
 
 @flax.struct.dataclass
 class WindowModel:
-    """A pytree whose leaves are the weights. `power` is the variance of each normalised mode.
+    """A pytree whose leaves are the weights. `power` is the variance of each mode of `basis`.
 
     The UNet corrects the exact denoiser of a Gaussian field with that power, which spares it from
     learning to separate white noise from a steep spectrum.
@@ -44,6 +44,7 @@ class WindowModel:
     power: Array
     system: System = flax.struct.field(pytree_node=False)
     design: WindowDesign = flax.struct.field(pytree_node=False)
+    basis: Basis = flax.struct.field(pytree_node=False)
 
     @property
     def network(self) -> UNet:
@@ -53,13 +54,13 @@ class WindowModel:
 
     def gaussian(self, z: Array, theta: Array) -> tuple[Array, Array]:
         """The Gaussian field's v, and the network's input, with frames stacked as channels."""
-        mu, sigma, grid = jnp.cos(theta), jnp.sin(theta), z.shape[1:-1]
-        modes = to_modes(jnp.concatenate(list(z), -1))
+        mu, sigma = jnp.cos(theta), jnp.sin(theta)
+        modes = self.basis.modes(jnp.concatenate(list(z), -1))
         power = jnp.concatenate([self.power] * len(z))
         variance = mu**2 * power + sigma**2
-        v = from_modes(modes * (mu * sigma * (1 - power) / variance), grid)
+        v = self.basis.field(modes * (mu * sigma * (1 - power) / variance))
         estimate = mu * jnp.concatenate(list(z), -1) - sigma * v
-        whitened = from_modes(modes * jax.lax.rsqrt(variance), grid)
+        whitened = self.basis.field(modes * jax.lax.rsqrt(variance))
         return v, jnp.concatenate([estimate, whitened, self.system.static_channels], -1)
 
     def prior(self) -> WindowPrior:
@@ -73,12 +74,13 @@ class WindowModel:
 
 
 def init_window_model(
-    key: Array, system: System, design: WindowDesign, sample: Array
+    key: Array, system: System, design: WindowDesign, sample: Array, basis: Basis | None = None
 ) -> WindowModel:
     """An untrained model with the statistics of the states `sample[n, *grid, field]`."""
     axes = tuple(range(sample.ndim - 1))
     centre, scale = sample.mean(axes), sample.std(axes)
-    power = jnp.mean(jnp.abs(jax.vmap(to_modes)((sample - centre) / scale)) ** 2, 0)
-    model = WindowModel(None, centre, scale, power * sample[0, ..., 0].size + 1e-6, system, design)
+    basis = basis or system.domain.basis
+    power = basis.power((sample - centre) / scale) + 1e-6
+    model = WindowModel(None, centre, scale, power, system, design, basis)
     _, inputs = model.gaussian(jnp.zeros((design.frames, *sample.shape[1:])), jnp.ones(()))
     return replace(model, params=model.network.init(key, inputs, jnp.zeros(2)))

@@ -6,16 +6,14 @@ from typing import Any
 import jax
 
 from preview_da.assimilation.controller import Controller, Design
-from preview_da.assimilation.covariance import Climate, Covariance
+from preview_da.assimilation.stationary import Climate, Covariance, Covariances
 from preview_da.errors import InputError
 from preview_da.generative.flow import Flow, FlowDesign, init_flow
 from preview_da.generative.forecaster import Architecture, Forecaster, init_forecaster
 from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
 from preview_da.io.weights import SHIPPED, WeightFile, digest, weights_in
-from preview_da.spectra import to_modes
 from preview_da.systems.base import System
 from preview_da.systems.named import make_system
-from preview_da.training.covariance import Covariances
 
 
 def _section(file: WeightFile, network: str, name: str) -> dict[str, Any]:
@@ -55,8 +53,8 @@ def load_flow(file: WeightFile, system: System) -> Flow:
 
 
 def _covariance(system: System) -> Covariance:
-    modes = jax.eval_shape(to_modes, _shaped(*system.domain.state_shape))
-    return Covariance(_shaped(len(modes), *modes.shape, dtype="complex64"))
+    modes = jax.eval_shape(system.domain.basis.modes, _shaped(*system.domain.state_shape))
+    return Covariance(_shaped(len(modes), *modes.shape, dtype="complex64"), system.domain.basis)
 
 
 def load_covariances(file: WeightFile, system: System) -> Covariances:

@@ -8,7 +8,7 @@ from jax import Array
 
 from preview_da.basis import Basis
 from preview_da.networks.convolution import Conv
-from preview_da.networks.covariance import Increment
+from preview_da.networks.increment import Increment
 from preview_da.networks.precision import Dense
 from preview_da.networks.unet import Embedding, UNet, film, fold, unfold
 

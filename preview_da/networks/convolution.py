@@ -9,15 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from preview_da.geometry import Geometry
 from preview_da.networks.precision import reduced
-
-
-def pad(x: Array, periodic: tuple[bool, ...], wall: str = "constant") -> Array:
-    """One more cell on each side of each grid axis: wrapped where periodic, else as `wall` pads."""
-    for axis, wraps in enumerate(periodic):
-        widths = [(int(i == axis),) * 2 for i in range(x.ndim)]
-        x = jnp.pad(x, widths, mode="wrap" if wraps else wall)
-    return x
 
 
 def native(x: Array, kernel: Array, periodic: tuple[bool, ...], precision: Any = None) -> Array:
@@ -26,11 +19,12 @@ def native(x: Array, kernel: Array, periodic: tuple[bool, ...], precision: Any =
     kernel = kernel.reshape(*(3,) * len(periodic), x.shape[-1], -1)
     layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
     convolve = partial(jax.lax.conv_general_dilated, dimension_numbers=layout, precision=precision)
-    return convolve(pad(x, periodic)[None], kernel, (1,) * len(periodic), "VALID")[0]
+    padded = Geometry(x.shape[:-1], periodic).pad(x)
+    return convolve(padded[None], kernel, (1,) * len(periodic), "VALID")[0]
 
 
 def _patches(x: Array, periodic: tuple[bool, ...]) -> Array:
-    padded = pad(x, periodic)
+    padded = Geometry(x.shape[:-1], periodic).pad(x)
     taps = product(*([slice(i, i + size) for i in range(3)] for size in x.shape[:-1]))
     return jnp.concatenate([padded[tap] for tap in taps], -1)
 

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from preview_da.basis import fourier, mix, resize_modes
 from preview_da.integrators import rk4
 from preview_da.networks.precision import Dense
-from preview_da.spectra import from_modes, mix, resize_modes, to_modes, wavevectors
 
 BOUND = 8.0  # Standard deviations. Clipping there keeps an unstable step finite.
 
@@ -46,7 +46,7 @@ class QuadraticDynamics(nn.Module):
     @nn.compact
     def __call__(self, static: Array) -> Coefficients:
         n, pairs = self.fields, self.fields * (self.fields + 1) // 2
-        k = wavevectors(self.latent)
+        k = fourier(self.latent).wavevectors
         size = np.linalg.norm(k, axis=-1)
         both = np.stack([k, -k])
         unit, quarter = both / np.maximum(size, 1)[..., None], max(self.grid) / 4
@@ -62,12 +62,12 @@ class QuadraticDynamics(nn.Module):
 
         maps = maps.reshape(2, n, n, *size.shape) + np.eye(n).reshape(n, n, *(1,) * size.ndim)
         weights = self.param("forcing", nn.initializers.zeros, (static.shape[-1] * n,))
-        forcing = to_modes(jnp.matmul(static, weights.reshape(-1, n), precision="highest") * 0.4)
+        forcing = jnp.matmul(static, weights.reshape(-1, n), precision="highest") * 0.4
         resolved = (np.linalg.norm(k / np.array(self.latent), axis=-1) < 0.5) * size
         return Coefficients(
             damping=nn.softplus(20 * damping.real - 3 + (size / quarter) ** 2),
             products=products.reshape(n, pairs, *size.shape) * resolved,
-            forcing=resize_modes(forcing, self.grid, self.latent),
+            forcing=resize_modes(fourier(self.grid).modes(forcing), self.grid, self.latent),
             encoder=resize_modes(maps[0], self.latent, self.grid),
             decoder=resize_modes(maps[1], self.latent, self.grid),
         )
@@ -75,16 +75,16 @@ class QuadraticDynamics(nn.Module):
     @nn.nowrap
     def advance(self, c: Coefficients, x: Array) -> Array:
         """One frame of a normalised state `x[*grid, field]`."""
-        axes = tuple(range(1, x.ndim))
+        axes, basis = tuple(range(1, x.ndim)), fourier(self.grid)
 
         def tendency(modes: Array) -> Array:
             w = jnp.fft.irfftn(modes, self.latent, axes, norm="forward").clip(-BOUND, BOUND)
             products = jnp.stack([w[i] * w[j] for i, j in _pairs(self.fields)])
             return mix(c.products, jnp.fft.rfftn(products, None, axes, "forward")) + c.forcing
 
-        modes = resize_modes(mix(c.encoder, to_modes(x)), self.grid, self.latent)
+        modes = resize_modes(mix(c.encoder, basis.modes(x)), self.grid, self.latent)
         modes = rk4(tendency, modes, 1.0, self.substeps, -c.damping)
-        return from_modes(mix(c.decoder, resize_modes(modes, self.latent, self.grid)), self.grid)
+        return basis.field(mix(c.decoder, resize_modes(modes, self.latent, self.grid)))
 
 
 def _pairs(n: int) -> list[tuple[int, ...]]:

@@ -1,7 +1,6 @@
 """The preview: the arrivals in a window, and the means to bring them to the present frame."""
 
 from collections.abc import Callable
-from itertools import product
 from typing import NamedTuple
 
 import jax
@@ -46,25 +45,6 @@ def lifting(arrival: Observations, weights: Array, x: Array) -> Callable[[Array]
     return lambda values: pull_back(weights * values) / peak
 
 
-def cell_positions(grid: tuple[int, ...]) -> Array:
-    return jnp.stack(jnp.indices(grid, jnp.float32), -1)
-
-
-def interpolate(x: Array, positions: Array, periodic: tuple[bool, ...]) -> Array:
-    """`x[*grid, channel]` at `positions[..., axis]` in cells, linearly between cells."""
-    x, grid, corner = jnp.asarray(x), x.shape[:-1], jnp.floor(positions)
-    fraction, corner, total = positions - corner, corner.astype(int), jnp.zeros(())
-    for sides in product((0, 1), repeat=len(grid)):
-        index, weight = jnp.zeros((), int), jnp.ones(())
-        for axis, side in enumerate(sides):
-            cell, size = corner[..., axis] + side, grid[axis]
-            index = index * size + (cell % size if periodic[axis] else cell.clip(0, size - 1))
-            weight = weight * (fraction[..., axis] if side else 1 - fraction[..., axis])
-        rows = x.reshape(-1, x.shape[-1]).at[index].get(mode="promise_in_bounds")
-        total = total + weight[..., None] * rows
-    return total
-
-
 def look_ahead(
     system: System, mean: Callable[[Array], Array], x: Array, leads: Array
 ) -> tuple[Array, Array]:
@@ -73,6 +53,7 @@ def look_ahead(
     A lead of zero gives `x` itself. No gradient flows through the others, because the number of
     steps is known only at run time.
     """
+    geometry = system.domain.geometry
 
     def advance(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x, positions = carry
@@ -82,7 +63,7 @@ def look_ahead(
         ends = jnp.concatenate([system.velocity(x), system.velocity(following)], -1)
 
         def velocity(time: Array, positions: Array) -> Array:
-            start, end = jnp.split(interpolate(ends, positions, system.domain.periodic), 2, -1)
+            start, end = jnp.split(geometry.read(ends, positions), 2, -1)
             return (1 - time) * start + time * end
 
         def midpoint_rule(i: Array, positions: Array) -> Array:
@@ -95,7 +76,7 @@ def look_ahead(
         carry = jax.lax.fori_loop(span[0], span[1], advance, carry)
         return carry, carry
 
-    start = jax.lax.stop_gradient(x), cell_positions(x.shape[:-1])
+    start = jax.lax.stop_gradient(x), geometry.cells
     spans = jnp.stack([jnp.pad(leads[:-1], (1, 0)), leads], 1)
     ends: tuple[Array, Array] = jax.lax.scan(leg, start, spans)[1]
     states, positions = jax.lax.stop_gradient(ends)

@@ -108,7 +108,7 @@ def pieces(stream: Observations | Stream) -> Iterator[Observations]:
     return (stream[start : start + 128] for start in range(0, stream.frames, 128))
 
 
-def windows(observations: Observations, lookahead: int) -> Callable[[Array], Observations]:
+def previews(observations: Observations, lookahead: int) -> Callable[[Array], Observations]:
     """`i -> rows i to i + lookahead`: all that may reach the step which makes frame `i + 1`."""
     padded = observations.padded(lookahead)
     return lambda i: padded.map(lambda rows: jax.lax.dynamic_slice_in_dim(rows, i, lookahead + 1))

@@ -12,6 +12,7 @@ from jax import Array
 
 from preview_da.basis import Basis
 from preview_da.errors import InputError
+from preview_da.geometry import Geometry
 from preview_da.transitions import Transition, rollout
 
 
@@ -49,8 +50,12 @@ class Domain:
         return {dim: origin + spacing * np.arange(size) for dim, size, origin, spacing in axes}
 
     @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry(self.shape, self.periodic)
+
+    @property
     def basis(self) -> Basis:
-        return Basis(self.shape, self.periodic)
+        return self.geometry.basis
 
     def coarsened(self, factor: int) -> "Domain":
         """The grid of the means over blocks of `factor` cells."""

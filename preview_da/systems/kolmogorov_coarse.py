@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from preview_da.basis import fourier, resize_modes
 from preview_da.integrators import rk4
-from preview_da.spectra import from_modes, resize_modes, to_modes, wavevectors
 
 MAX_SPEED = 8.0  # Well above the flow's. Clipping there keeps an unstable step finite.
 
@@ -21,13 +21,13 @@ def pseudo_spectral(
     it lacks. `force(y)` is the force along x.
     """
     grid, fine, cell = (size, size), (size * 5 // 4,) * 2, 2 * np.pi / size
-    k = np.moveaxis(wavevectors(grid), -1, 0)
+    k = np.stack(fourier(grid).lines)
     # What block means do to a mode: they damp it, and the staggering shifts its phase.
     means = np.prod(np.sinc(k / size) / np.sinc(k / (size * refinement)), 0)
     response = means * np.exp(1j * k * cell / (2 * refinement))
     inside = (abs(k) < size / 2).all(0)
 
-    kx, ky = np.moveaxis(wavevectors(fine), -1, 0)
+    kx, ky = fourier(fine).lines
     k2 = kx**2 + ky**2
     kept = k2 <= (0.53 * size) ** 2
     velocity = np.stack([1j * ky, -1j * kx]) / np.maximum(k2, 1)
@@ -36,7 +36,7 @@ def pseudo_spectral(
     drive = -1j * ky * np.fft.rfft2(np.broadcast_to(force(y), fine), norm="forward")
 
     def step(x: Array) -> Array:
-        modes, current = to_modes(x) / response, x.mean((0, 1))
+        modes, current = fourier(grid).modes(x) / response, x.mean((0, 1))
 
         def tendency(omega: Array) -> Array:
             flow = jnp.fft.irfft2(velocity * omega, fine, norm="forward") + current[:, None, None]
@@ -47,6 +47,6 @@ def pseudo_spectral(
         omega = resize_modes(1j * inside * (k[0] * modes[1] - k[1] * modes[0]), grid, fine)
         omega = rk4(tendency, omega * kept, interval, -(-11 * size // 64), rate)
         modes = resize_modes(velocity * omega, fine, grid) * response * inside
-        return from_modes(modes, grid) + current * np.exp(-drag * interval)
+        return fourier(grid).field(modes) + current * np.exp(-drag * interval)
 
     return step

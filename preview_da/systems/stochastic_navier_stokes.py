@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from preview_da.basis import fourier
 from preview_da.errors import InputError
 from preview_da.integrators import rk4
-from preview_da.spectra import wavevectors
 from preview_da.systems.base import Domain, Simulator, System
 from preview_da.transitions import Transition
 
@@ -23,7 +23,7 @@ SPIN_UP = 30.0  # Six times the time in which the drag damps the enstrophy.
 
 def _velocity(size: int) -> np.ndarray:
     """The factors that turn the modes of the vorticity into those of the velocity."""
-    kx, ky = np.moveaxis(wavevectors((size, size)), -1, 0)
+    kx, ky = fourier((size, size)).lines
     return np.stack([1j * ky, -1j * kx]) / np.maximum(kx**2 + ky**2, 1)
 
 
@@ -35,7 +35,7 @@ def velocity(x: Array) -> Array:
 
 def pseudo_spectral(size: int, viscosity: float, interval: float) -> Transition:
     """One frame of `x[size, size, 1]`. Each RK4 step lies between two halves of its forcing."""
-    kx, ky = np.moveaxis(wavevectors((size, size)), -1, 0)
+    kx, ky = fourier((size, size)).lines
     steps, stream = int(np.ceil(interval * size / STEP)), _velocity(size)
     kept = np.exp(-36 * ((2 * kx / size) ** 36 + (2 * ky / size) ** 36))  # Hou and Li's filter.
     rate = -viscosity * (kx**2 + ky**2) - DRAG + np.log(kept) * size / STEP

@@ -135,7 +135,7 @@ def train_controller(
         key,
         partial(window_loss, method=method, objective=objective),
         (start or jax.jit(init_controller, static_argnums=1)(key, design, forecaster)).params,
-        episodes(data, curriculum, networks, design.lookahead, schedule.batch, system.shifts),
+        episodes(data, curriculum, networks, design.lookahead, schedule.batch, system),
         schedule,
         frozen=forecaster,
         carry=jnp.zeros((SLOTS, schedule.batch, *system.domain.state_shape)),

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from preview_da.basis import Basis
 from preview_da.errors import InputError
 from preview_da.observations.networks import MAX_GAP, Observer, random_network, regular
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
-from preview_da.spectra import wavevectors
 from preview_da.systems.base import System
 from preview_da.training.windows import Trajectories, random_windows
 
 SLOTS = 12  # Episodes that take turns, so that successive batches are unrelated.
+BLUR = 0.16, 0.5  # The range of the finest frequency that a blurred start keeps, of the grid's.
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,10 @@ def observers(curriculum: Curriculum, system: System, deviation: np.ndarray) -> 
     return [known[task] if isinstance(task, str) else task for task in curriculum.tasks]
 
 
-def _blurred(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+def _blurred(rng: np.random.Generator, x: np.ndarray, basis: Basis) -> np.ndarray:
     """Without its fine scales, as the first analysis of a cold start is."""
-    grid, axes = x.shape[:-1], range(x.ndim - 1)
-    kept = np.linalg.norm(wavevectors(grid) / np.array(grid), axis=-1) < rng.uniform(0.08, 0.25)
-    return np.fft.irfftn(np.fft.rfftn(x, axes=axes) * kept[..., None], grid, axes).astype(x.dtype)
+    kept = basis.fineness < rng.uniform(*BLUR)
+    return np.asarray(basis.field(basis.modes(x) * kept), x.dtype)
 
 
 def episodes(
@@ -72,13 +72,13 @@ def episodes(
     networks: list[Observer],
     lookahead: int,
     batch: int,
-    shifts: tuple[int, ...] | None,
+    system: System,
 ) -> Callable[..., Example]:
     """`step -> examples`, each continuing the one `SLOTS` steps before it unless it is `fresh`."""
     frames, varied = curriculum.window, not all(map(is_regular, curriculum.tasks))
     beyond = lookahead * varied  # A regular window ends on an arrival, and needs no more.
     length = max(min(curriculum.episode, (min(map(len, data)) - 1 - beyond) // frames), 1)
-    pick = random_windows(data, length * frames + beyond + 1, shifts)
+    pick = random_windows(data, length * frames + beyond + 1, system.shifts)
 
     def example(step: int, index: int) -> Example:
         visit, slot = divmod(step, SLOTS)
@@ -94,7 +94,7 @@ def episodes(
         if varied:
             horizons = [lookahead, 0, int(rng.integers(lookahead + 1))]
             horizon = int(rng.choice(horizons, p=[0.65, 0.2, 0.15]))
-            x0 = _blurred(rng, x0) if rng.random() < 0.3 else x0
+            x0 = _blurred(rng, x0, system.domain.basis) if rng.random() < 0.3 else x0
         scalars = np.array(part == 0 or visit == 0), np.int32(position), np.int32(horizon)
         return Example(truth[before : before + frames + 1], seen[before:], x0, *scalars)
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from preview_da.assimilation.base import assimilate
-from preview_da.assimilation.covariance import Covariance, estimate
 from preview_da.assimilation.enkf import enkf
 from preview_da.assimilation.ensemble import Ensemble, gaspari_cohn
 from preview_da.assimilation.joint_ar import joint_ar
@@ -14,8 +13,10 @@ from preview_da.assimilation.letkf import letkf
 from preview_da.assimilation.oi import optimal_interpolation
 from preview_da.assimilation.runner import Runner
 from preview_da.assimilation.sda import sda
+from preview_da.assimilation.stationary import Covariance, estimate
 from preview_da.assimilation.tto import optimised_control
 from preview_da.assimilation.var4d import var4d
+from preview_da.basis import Basis
 from preview_da.generative import ddim
 from preview_da.generative.guidance import Guidance
 from preview_da.generative.sampler import Sampler
@@ -24,7 +25,7 @@ from preview_da.observations.streams import on_grid
 from tests.gaussians import chain, gaussian_v, posterior
 
 KEY, SIZE, FRAMES, NOISE = jax.random.key(0), 4, 6, 0.3
-EYE = np.eye(SIZE)
+EYE, RING = np.eye(SIZE), Basis((SIZE,), (True,))
 MATRIX = 0.8 * np.roll(EYE, 1, 0)  # Orthogonal up to its factor, so N(0, I) is stationary.
 Q = 0.36
 X0 = np.float32([[1.0], [-1.0], [0.5], [2.0]])
@@ -42,7 +43,7 @@ def stochastic(key, x):
 
 
 def white(variance):
-    return Covariance(jnp.full((1, 1, SIZE // 2 + 1), variance**0.5))
+    return Covariance(jnp.full((1, 1, SIZE // 2 + 1), variance**0.5), RING)
 
 
 def exact(until, start=0.0, noise=Q):
@@ -87,7 +88,7 @@ def test_oi_is_the_kalman_update_for_its_estimated_covariance():
     errors = np.random.default_rng(0).normal(size=(20_000, SIZE, 1))
     errors += 0.7 * np.roll(errors, 1, 1)
     covariance = 1.49 * EYE + 0.7 * (np.roll(EYE, 1, 0) + np.roll(EYE, -1, 0))
-    method = optimal_interpolation(deterministic, estimate(errors), tolerance=1e-6)
+    method = optimal_interpolation(deterministic, estimate(errors, RING), tolerance=1e-6)
     forecast = (MATRIX @ MATRIX @ X0).ravel()
     mean, _ = posterior(forecast, covariance, SEEN.values[1], SEEN.mask[1], NOISE)
     np.testing.assert_allclose(assimilate(KEY, method, X0, SEEN).x[1].ravel(), mean, atol=0.02)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from preview_da.basis import Basis
 from preview_da.networks.convolution import for_cpu, native
-from preview_da.networks.covariance import Increment
+from preview_da.networks.increment import Increment
 from preview_da.networks.unet import UNet, fold, unfold
 from tests.gaussians import posterior
 

@@ -65,7 +65,7 @@ def test_training_gives_a_calibrated_forecaster_and_a_controller_that_keeps_trac
 @pytest.mark.parametrize("tasks", [("masked_s4", "downsample_x2"), ("random",)])
 def test_each_window_continues_its_episode_and_what_it_previewed(data, tasks):
     curriculum = Curriculum(tasks, episode=3)
-    batches = episodes(data, curriculum, observers(curriculum, SYSTEM, 1.0), 3, 2, (1,))
+    batches = episodes(data, curriculum, observers(curriculum, SYSTEM, 1.0), 3, 2, SYSTEM)
     assert all(batches(step).fresh.all() for step in range(SLOTS))
     for step in range(3 * SLOTS):
         now, later = batches(step), batches(step + SLOTS)

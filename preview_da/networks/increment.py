@@ -15,11 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from preview_da.basis import Basis
-from preview_da.networks.convolution import pad
+from preview_da.basis import Basis, mix
+from preview_da.geometry import Geometry
 from preview_da.networks.precision import Dense
 from preview_da.networks.unet import Embedding, film
-from preview_da.spectra import mix
 
 SHORTEST = 6  # Cells in the shortest wave of an amplitude.
 ITERATIONS = 4
@@ -42,7 +41,8 @@ def _along_axes(matrices: Sequence[np.ndarray], v: Array) -> Array:
 
 
 def _slopes(x: Array, periodic: tuple[bool, ...]) -> list[Array]:
-    padded, inner = pad(x, periodic, "edge"), (slice(1, -1),) * len(periodic)
+    padded = Geometry(x.shape[:-1], periodic).pad(x, "edge")
+    inner = (slice(1, -1),) * len(periodic)
     return [jnp.asarray(jnp.gradient(padded, axis=axis))[inner] for axis in range(len(periodic))]
 
 
@@ -68,7 +68,7 @@ class Increment(nn.Module):
 
     def _filter(self) -> Array:
         """S as `[field, field, *half plane]`: even in the wavevector, so that fields stay real."""
-        k, n, fineness = np.stack(self.basis.lines, -1), self.fields, self.basis.fineness
+        k, n, fineness = self.basis.wavevectors, self.fields, self.basis.fineness
         unit = k / np.maximum(self.basis.wavenumbers, 0.5)[..., None]
         angles = (unit[..., None] * unit[..., None, :]).reshape(*fineness.shape, -1)
         x = jnp.concatenate([2 * angles, np.log1p(32 * fineness)[..., None] - 1.5], -1)

@@ -1,7 +1,6 @@
 """The error covariances that OI and 4D-Var assume, estimated from trajectories."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from preview_da.assimilation.base import assimilate
-from preview_da.assimilation.covariance import Climate, Covariance, estimate
 from preview_da.assimilation.oi import optimal_interpolation
+from preview_da.assimilation.stationary import Climate, Covariance, Covariances, estimate
+from preview_da.basis import Basis
 from preview_da.generative.forecaster import Forecaster
 from preview_da.observations.streams import Observations
 from preview_da.training.windows import Trajectories, windows
@@ -18,24 +18,19 @@ from preview_da.training.windows import Trajectories, windows
 RUNS, FRAMES, ROUNDS = 12, 40, 3
 
 
-class Covariances(NamedTuple):
-    """B, of the forecast at an arrival, and Q, of one step from the truth."""
-
-    background: Covariance
-    model_error: Covariance
-
-
-def estimate_climate(data: Trajectories) -> Climate:
+def estimate_climate(data: Trajectories, basis: Basis) -> Climate:
+    """From a sample of the states."""
     states = windows(0, data, 1, 512)(0)[:, 0]
     values = states.reshape(-1, states.shape[-1])
     centre, deviation = jnp.array([values.mean(0, "float64"), values.std(0, "float64")], "float32")
-    return Climate(centre, deviation, estimate(states - centre))
+    return Climate(centre, deviation, estimate(states - centre, basis))
 
 
 def estimate_covariances(
     forecaster: Forecaster, observe: Callable[[np.ndarray], Observations], data: Trajectories
 ) -> Covariances:
     """B is a fixed point: the covariance of OI's own forecast errors when it cycles with B."""
+    basis = forecaster.system.domain.basis
     truth = windows(0, data, min(FRAMES + 1, *map(len, data)), RUNS)(0)
 
     @jax.jit
@@ -49,7 +44,7 @@ def estimate_covariances(
         return assimilate(jax.random.key(0), method, x0, seen).diagnostics["background"]
 
     background = model_error = estimate(
-        np.concatenate([one_step_errors(forecaster, x) for x in truth])
+        np.concatenate([one_step_errors(forecaster, x) for x in truth]), basis
     )
     for _ in range(ROUNDS):
         errors = []
@@ -57,5 +52,5 @@ def estimate_covariances(
             seen = observe(states[1:])
             error = np.asarray(forecasts(forecaster, background, states[0], seen)) - states[1:]
             errors.append(error[seen.arrived])
-        background = estimate(np.concatenate(errors))
+        background = estimate(np.concatenate(errors), basis)
     return Covariances(background, model_error)

@@ -1,0 +1,54 @@
+"""Error covariances that are the same everywhere: one matrix over the fields for each mode."""
+
+from typing import NamedTuple
+
+import flax.struct
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from preview_da.basis import Basis, mix
+
+
+@flax.struct.dataclass
+class Covariance:
+    """B, through its Hermitian square root `root[field, field, *half plane]` in `basis`."""
+
+    root: Array
+    basis: Basis = flax.struct.field(pytree_node=False)
+
+    def colour(self, white: Array) -> Array:
+        """B^½ applied to `white[*grid, field]`."""
+        return self.basis.field(mix(self.root, self.basis.modes(white)))
+
+    def apply(self, x: Array) -> Array:
+        """B applied to `x[*grid, field]`."""
+        return self.basis.field(mix(self.root, mix(self.root, self.basis.modes(x))))
+
+    def scaled(self, factor: float | Array) -> "Covariance":
+        """`factor` times B."""
+        return Covariance(self.root * jnp.sqrt(factor), self.basis)
+
+
+class Climate(NamedTuple):
+    """Each field's mean and deviation over the attractor, and the covariance of the states."""
+
+    centre: Array
+    deviation: Array
+    covariance: Covariance
+
+
+class Covariances(NamedTuple):
+    """B, of the forecast at an arrival, and Q, of one step from the truth."""
+
+    background: Covariance
+    model_error: Covariance
+
+
+def estimate(errors: Array | np.ndarray, basis: Basis) -> Covariance:
+    """The second moment of `errors[sample, *grid, field]`, taken to couple no two modes."""
+    modes = np.stack([basis.modes(error) for error in np.asarray(errors, "float64")])
+    power = np.einsum("si...,sj...->...ij", modes, modes.conj()) / len(modes)
+    values, vectors = np.linalg.eigh(power)
+    root = np.einsum("...ik,...k,...jk->ij...", vectors, values.clip(0) ** 0.5, vectors.conj())
+    return Covariance(jnp.asarray(root), basis)
