@@ -1,22 +1,30 @@
-"""A user's own trajectories, from NetCDF, Zarr or HDF5, and the system that they imply."""
+"""A user's own trajectories, from files or from memory, and the system that they imply."""
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-import h5py
 import jax
 import numpy as np
 import xarray as xr
 
 from preview_da.errors import InputError
-from preview_da.io import hdf5, states
-from preview_da.io.states import ROLES, TOLERANCE, stack_fields
+from preview_da.io import hdf5, lazy, missing, names
+from preview_da.io.alignment import align, each_along, stack_fields
+from preview_da.io.joining import open_joined
+from preview_da.io.layout import GAP, dimension, implied_domain
+from preview_da.io.sources import Source, items_of, name_of, paths_of
 from preview_da.systems.base import Domain, System
 
+IN_MEMORY = "the record"
 IN_MEMORY_BYTES = 2**31  # Larger data is read a window at a time.
+CHUNK_VALUES = 2**23  # Hashed at once.
 SAMPLE = 128  # Frames behind the mask, the mean field and the test for periodic axes.
+SHORTEST_SPAN = 16  # Frames. Shorter stretches between gaps are left out.
+SHORTEST_PIECE = 4  # Frames of a split. 48 frames leave 5 each for validation and test.
+SMALLEST_CODE = 900  # In a record, 99 is more likely a rare value than a code.
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Trajectory:
     fill: np.ndarray
     start: int
     stop: int
+    name: str = "the data"
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -39,19 +48,26 @@ class Trajectory:
         x = x if self.system.valid is None else np.where(self.system.valid, x, self.fill)
         if not np.isfinite(x).all():
             raise InputError(
-                f"the data has missing values in frames {self.start + first} to "
-                f"{self.start + last - 1}: only cells that are missing throughout are allowed"
+                f"{self.name} has missing values in frames {self.start + first} to "
+                f"{self.start + last - 1}: only cells that are missing throughout are allowed. "
+                "Fill values, codes such as -9999 and values outside valid_range count as missing"
             )
         return x
 
 
 @dataclass(frozen=True)
 class DataSet:
-    """`digest` identifies the content, wherever the file lies."""
+    """A record's system, and its trajectories for `train`, `validation` and `test`.
+
+    `digest` identifies the record by a sample of its frames, wherever its `paths` lie, and
+    `checksum` by all of its values and coordinates.
+    """
 
     system: System
     splits: dict[str, list]
     digest: str
+    checksum: str
+    paths: tuple[Path, ...]
 
 
 def fits_in_memory(size: int) -> bool:
@@ -59,47 +75,80 @@ def fits_in_memory(size: int) -> bool:
     return size <= IN_MEMORY_BYTES and jax.process_count() == 1
 
 
-def _role(data: xr.Dataset, role: str) -> str | None:
-    found = [str(dim) for dim in data.dims if str(dim).lower() in ROLES[role]]
-    return found[0] if found else None
+def _as_record(data: xr.Dataset) -> xr.Dataset:
+    """Unrelated fields along a sample dimension, as one record of as many frames."""
+    sample = dimension(data, names.TRAJECTORY + names.MEMBER)
+    if not sample or data.sizes.get("time", 1) > 1:
+        return data
+    data = data.isel(time=0, missing_dims="ignore").drop_vars(["time", sample], errors="ignore")
+    return data.rename_dims({sample: "time"}).assign_coords(time=np.arange(data.sizes[sample]))
 
 
-def _layout(data: xr.Dataset, path: Path) -> tuple[xr.Dataset, Domain]:
-    """The variables with the most dimensions are the fields."""
-    if not (time := _role(data, "time")):
-        raise InputError(f"{path} has no time dimension among {tuple(data.dims)}")
-    data = data.squeeze([d for d, size in data.sizes.items() if size == 1 and d != time], drop=True)
-    timed = {str(name): set(field.dims) for name, field in data.items() if time in field.dims}
-    timed = {name: dims for name, dims in timed.items() if not name.endswith(("_bnds", "_bounds"))}
-    dims = max(timed.values(), key=len, default=set())
-    data = data[[name for name in timed if timed[name] == dims]]
-    sample = _role(data, "sample")
-    data = data.rename({time: "time"} | ({sample: "sample"} if sample else {}))
-    axes = [str(dim) for dim in data.dims if dim not in ("time", "sample")]
-    axes.sort(key=lambda dim: (dim != _role(data, "x"), dim == _role(data, "y"), dim))
-    if len(axes) not in (1, 2):
-        raise InputError(
-            f"{path}: fields need one or two space dimensions beside time and sample, not {axes}"
-        )
-    dates, grids = data.time.dtype.kind == "M", {}
-    for dim in ("time", *axes):
-        values = np.sort(states.to_numbers(data[dim].values, dates and dim == "time", path))
-        step = (values[-1] - values[0]) / max(len(values) - 1, 1)
-        step = float(np.median(np.diff(values))) if dim == "time" and dates else step
-        if not step or (dim != "time" and abs(np.diff(values) / step - 1).max() > TOLERANCE):
-            raise InputError(f"{path}: {dim} must be evenly spaced")
-        grids[dim] = len(values), float(values[0]), float(step)
-    if not dates:  # The mean of the usual steps, since a record may have gaps.
-        steps = np.diff(np.sort(data.time.values.astype("float64")))
-        grids["time"] = 0, 0.0, float(steps[steps < 1.5 * np.median(steps)].mean())
-    shape, origin, spacing = zip(*(grids[dim] for dim in axes), strict=True)
-    fields = tuple(sorted(map(str, data)))
-    units = tuple(str(data[field].attrs.get("units", "")) for field in fields)
-    walls, interval = (False,) * len(axes), grids["time"][2]
-    domain = Domain(
-        fields, shape, origin, spacing, walls, interval, None, dates, tuple(axes), units
-    )
-    return states.standardise(data, domain, path), domain
+def _spans(data: xr.Dataset, domain: Domain, source: str) -> list[tuple]:
+    """The first frame and the end of each stretch without a gap."""
+    steps = np.diff(data["time"].values) / domain.interval
+    if (abs(steps - np.rint(steps)) > 0.1).any() or (steps < 0.5).any():
+        raise InputError(f"{source}: times must be distinct, and whole frames apart")
+    edges = [0, *(np.flatnonzero(steps > GAP) + 1), data.sizes["time"]]
+    spans = [(a, b) for a, b in pairwise(edges) if b - a >= SHORTEST_SPAN]
+    if not spans:
+        raise InputError(f"{source} is too short: it has no {SHORTEST_SPAN} consecutive frames")
+    return spans
+
+
+def _split(data: xr.Dataset, domain: Domain, spans: list, source: str) -> dict[str, list]:
+    """The last tenth is for testing, and the tenth before it for validation."""
+
+    def cut(piece: Trajectory, first: float, last: float) -> Trajectory:
+        start, stop = (piece.start + int(share * len(piece)) for share in (first, last))
+        return replace(piece, start=start, stop=stop)
+
+    pieces = [
+        Trajectory(sample, System(domain), np.zeros(()), start, stop, source)
+        for sample in each_along(data, "sample")
+        for start, stop in spans
+    ]
+    if tenth := len(pieces) // 10:
+        parts = [pieces[: -2 * tenth], pieces[-2 * tenth : -tenth], pieces[-tenth:]]
+    else:
+        parts = [[cut(piece, *span) for piece in pieces] for span in pairwise((0, 0.8, 0.9, 1))]
+    if min(len(piece) for part in parts for piece in part) < SHORTEST_PIECE:
+        raise InputError(f"{source} is too short: give 40 frames, or 10 trajectories of 16")
+    return dict(zip(("train", "validation", "test"), parts, strict=True))
+
+
+def _some_frames(pieces: list[Trajectory], domain: Domain) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    chosen = [pieces[i] for i in rng.integers(len(pieces), size=SAMPLE)]
+    frames = [piece.data.isel(time=[rng.integers(piece.start, piece.stop)]) for piece in chosen]
+    return np.concatenate([stack_fields(frame, domain) for frame in frames])
+
+
+def _without_codes(
+    data: xr.Dataset, x: np.ndarray, domain: Domain
+) -> tuple[xr.Dataset, np.ndarray]:
+    """The record, and its frames `x`, with NaN for codes that lie far outside those frames."""
+    data, x = data.copy(), x.copy()
+    for i, field in enumerate(domain.fields):
+        low, high = missing.believable_range(x[..., i])
+        limits = {"low": min(low, -SMALLEST_CODE), "high": max(high, SMALLEST_CODE)}
+        x[..., i] = missing.without_codes(x[..., i], **limits)
+        data[field] = lazy.mapped(data.variables[field], partial(missing.without_codes, **limits))
+    return data, x
+
+
+def _climate(x: np.ndarray, domain: Domain, source: str) -> tuple[np.ndarray, ...]:
+    """Where each field exists, and its mean and deviation there."""
+    valid = np.isfinite(x).any(0)
+    values = [x[..., i][:, valid[..., i]].astype("float64") for i in range(x.shape[-1])]
+    for field, each in zip(domain.fields, values, strict=True):
+        if not each.size or not np.isfinite(each).all() or not each.std():
+            raise InputError(
+                f"{source}: {field} must vary, and be missing only in fixed cells. Fill values, "
+                "codes such as -9999 and values outside valid_range count as missing"
+            )
+    centre, deviation = np.array([[each.mean(), each.std()] for each in values], "float32").T
+    return valid, centre, deviation
 
 
 def _wraps(x: np.ndarray, axis: int) -> bool:
@@ -111,85 +160,86 @@ def _wraps(x: np.ndarray, axis: int) -> bool:
     return bool(0.7 * (before + after) < 2 * across < 1.4 * (before + after))
 
 
-def _split(pieces: list[Trajectory], path: Path) -> dict[str, list[Trajectory]]:
-    """The last tenth is for testing, and the tenth before it for validation."""
-
-    def cut(piece: Trajectory, first: float, last: float) -> Trajectory:
-        start, stop = (piece.start + int(share * len(piece)) for share in (first, last))
-        return replace(piece, start=start, stop=stop)
-
-    if tenth := len(pieces) // 10:
-        parts = [pieces[: -2 * tenth], pieces[-2 * tenth : -tenth], pieces[-tenth:]]
-    else:
-        parts = [[cut(piece, *span) for piece in pieces] for span in pairwise((0, 0.8, 0.9, 1))]
-    if min(len(piece) for part in parts for piece in part) < 5:
-        raise InputError(f"{path} is too short: give 50 frames, or 10 trajectories of 16")
-    return dict(zip(("train", "validation", "test"), parts, strict=True))
-
-
-def _as_record(data: xr.Dataset) -> xr.Dataset:
-    """Unrelated fields along a sample dimension, as one record of as many frames."""
-    time, sample = _role(data, "time"), _role(data, "sample")
-    if not sample or (time and data.sizes[time] > 1):
-        return data
-    data = data.squeeze(time, drop=True) if time else data
-    return data.rename({sample: "time"}).assign_coords(time=np.arange(data.sizes[sample]))
-
-
-def open_dataset(path: Path, periodic: str = "auto", snapshots: bool = False) -> DataSet:
-    """`periodic` lists the axes that wrap around, as in "x,y", or is "auto" to test each.
-
-    With `snapshots`, the file need have no time.
-    """
-    raw = hdf5.open_layout(path) if path.is_file() and h5py.is_hdf5(path) else None
-    raw = states.open_file(path) if raw is None else raw
-    data, domain = _layout(_as_record(raw) if snapshots else raw, path)
-    steps = np.diff(data.time.values) / domain.interval
-    if (abs(steps - np.rint(steps)) > 0.1).any() or steps.min() < 0.5:
-        raise InputError(f"{path}: times must be distinct, and whole frames apart")
-    edges = [0, *(np.flatnonzero(steps > 1.5) + 1), data.sizes["time"]]
-    spans = [(a, b) for a, b in pairwise(edges) if b - a >= 16]
-    if not spans:
-        raise InputError(f"{path} is too short: it has no 16 consecutive frames")
-    unfilled = System(domain), np.zeros(())
-    pieces = [Trajectory(s, *unfilled, *span) for s in states.each_sample(data) for span in spans]
-    splits, rng = _split(pieces, path), np.random.default_rng(0)
-
-    chosen = [splits["train"][i] for i in rng.integers(len(splits["train"]), size=SAMPLE)]
-    frames = [piece.data.isel(time=[rng.integers(piece.start, piece.stop)]) for piece in chosen]
-    x = np.concatenate([stack_fields(frame, domain) for frame in frames])
-    valid = np.isfinite(x).any(0)
-    values = [x[..., i][:, valid[..., i]].astype("float64") for i in range(x.shape[-1])]
-    for field, each in zip(domain.fields, values, strict=True):
-        if not each.size or not np.isfinite(each).all() or not each.std():
-            raise InputError(f"{path}: {field} must vary, and be missing only in fixed cells")
-    centre, deviation = np.array([[each.mean(), each.std()] for each in values], "float32").T
-    scaled = (x - centre) / deviation
-
-    named = set(periodic.split(",")) - {"", "none", "auto"}
+def _periodic(setting: str, usual: list[bool], domain: Domain) -> list[bool]:
+    named = {name.strip() for name in setting.split(",")} - {"", "none", "auto"}
     if named - set(domain.dims):
         raise InputError(f"system.periodic must be auto, none, or a list of {domain.dims}")
-    wraps = [
-        _wraps(scaled, i) if periodic == "auto" else d in named for i, d in enumerate(domain.dims)
-    ]
+    return usual if setting == "auto" else [dim in named for dim in domain.dims]
+
+
+def _maps(raw: xr.Dataset, domain: Domain) -> list[np.ndarray]:
+    """The file's static maps that vary in space, each scaled to `[*grid, 1]` of order one."""
+    maps = []
+    for name in sorted(str(name) for name in raw if hdf5.STATIC in raw[name].attrs):
+        values = raw[name].sortby(list(domain.dims)).squeeze().transpose(*domain.dims).values
+        if deviation := np.nanstd(values):
+            maps.append(np.nan_to_num((values - np.nanmean(values)) / deviation)[..., None])
+    return maps
+
+
+def _system(domain: Domain, scaled: np.ndarray, valid: np.ndarray, maps: list) -> System:
     ramps = np.meshgrid(*(np.linspace(-1, 1, size) for size in domain.shape), indexing="ij")
-    static = [
-        np.nan_to_num(scaled).mean(0),
-        *(r[..., None] for r, w in zip(ramps, wraps, strict=True) if not w),
-    ]
-    system = System(
-        replace(domain, periodic=tuple(wraps)),
-        static=np.concatenate(static + [valid] * (not valid.all()), -1, dtype="float32"),
+    walled = [r[..., None] for r, wraps in zip(ramps, domain.periodic, strict=True) if not wraps]
+    static = [np.nan_to_num(scaled).mean(0), *walled, *[valid] * (not valid.all()), *maps]
+    return System(
+        domain,
+        static=np.concatenate(static, -1, dtype="float32"),
         valid=None if valid.all() else valid,
-        fixed_mean=bool(abs(scaled.mean(tuple(range(1, x.ndim - 1)))).max() < 1e-4),
+        fixed_mean=bool(abs(scaled.mean(tuple(range(1, scaled.ndim - 1)))).max() < 1e-4),
     )
+
+
+def _checksum(data: xr.Dataset, domain: Domain, digest: str) -> str:
+    hashed = hashlib.sha256((digest + domain.calendar).encode())
+    for dim in ("time", *domain.dims):
+        hashed.update(data[dim].values.astype("float64").tobytes())
+    step = max(CHUNK_VALUES // int(np.prod(domain.state_shape)), 1)
+    for sample in each_along(data, "sample"):
+        for start in range(0, data.sizes["time"], step):
+            hashed.update(stack_fields(sample.isel(time=slice(start, start + step)), domain).data)
+    return hashed.hexdigest()[:16]
+
+
+def domain_of(source: Source) -> Domain:
+    """The domain of any file of states, with no axis periodic. One frame has an interval of 1."""
+    items = items_of(source)
+    return implied_domain(open_joined(items, IN_MEMORY), name_of(items, IN_MEMORY), results=True)
+
+
+def open_dataset(source: Source, periodic: str = "auto", snapshots: bool = False) -> DataSet:
+    """`periodic` lists the axes that wrap around, as in "x,y", or is "auto" to test each.
+
+    With `snapshots`, the record need have no time.
+    """
+    items = items_of(source)
+    name, raw = name_of(items, IN_MEMORY), open_joined(items, IN_MEMORY)
+    raw = _as_record(raw) if snapshots else raw
+    if "time" not in raw.dims:
+        raise InputError(f"{name} has no time dimension among {tuple(raw.dims)}")
+    domain = implied_domain(raw, name)
+    single = [dim for dim, size in raw.sizes.items() if size == 1 and dim != "time"]
+    record = raw.squeeze(single, drop=True).drop_attrs(deep=False)
+    data, _ = align(record, domain, {field: field for field in domain.fields}, name)
+    spans = _spans(data, domain, name)
+    x = _some_frames(_split(data, domain, spans, name)["train"], domain)
+    data, x = _without_codes(data, x, domain)
+    valid, centre, deviation = _climate(x, domain, name)
+    scaled = (x - centre) / deviation
+
+    tested = [_wraps(scaled, axis) for axis in range(len(domain.dims))]
+    stated = [bool(raw[d].attrs.get(hdf5.PERIODIC, tested[i])) for i, d in enumerate(domain.dims)]
+    maps = _maps(raw, domain)
+    wrapped = replace(domain, periodic=tuple(_periodic(periodic, stated, domain)))
+    system = _system(wrapped, scaled, valid, maps)
+
+    # Stored weights are filed under this, so it may change only with what a model is trained on.
+    hashed = hashlib.sha256(x.tobytes() + repr((domain, data.sizes.get("sample"), spans)).encode())
+    hashed.update(b"".join(each.tobytes() for each in maps) + bytes(stated) * (stated != tested))
+    digest = hashed.hexdigest()[:16]
 
     def ready(piece: Trajectory) -> Trajectory | np.ndarray:
         piece = replace(piece, system=system, fill=centre)
         return piece[:] if fits_in_memory(data.nbytes) else piece
 
-    digest = hashlib.sha256(
-        x.tobytes() + repr((domain, dict(data.sizes).get("sample"), spans)).encode()
-    )
-    prepared = {name: [ready(piece) for piece in part] for name, part in splits.items()}
-    return DataSet(system, prepared, digest.hexdigest()[:16])
+    splits = {k: list(map(ready, part)) for k, part in _split(data, domain, spans, name).items()}
+    return DataSet(system, splits, digest, _checksum(data, domain, digest), paths_of(items))

@@ -1,71 +1,182 @@
 """Tables of text as people save them: any separator, a title above the header, empty rows."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from preview_da.errors import InputError
 
-MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "?"}
+MISSING = {"", "nan", "na", "n/a", "#n/a", "n.a.", "null", "none", "<na>", "nat", "missing", "m"}
+MISSING |= {"-", "--", "---", "–", "—", "?", ".", "mm", "nd", "*", "**", "***", "****", "/", "//"}
 MAX_BYTES = 2**28
+MAX_COLUMNS = 2_000
+MAX_TITLE = 1_000  # Lines above the header.
+SPARE_COLUMNS = 8  # Empty cells that a row may have beyond the header's.
 SEPARATORS = ",;\t| "
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+END = "\x01"  # Put after each line as one more cell, which shows how many the line had.
 
 
-def read_table(
-    path: Path, needed: Sequence[str], match: Callable[[Sequence[str]], dict[str, str]]
-) -> pd.DataFrame:
-    """The text below the header, indexed by line number.
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The text below a `header`, indexed by line number, with columns numbered from 0.
 
-    `match(cells)` maps our name for each column to its cell in a header, which must have `needed`.
+    `lengths` is the number of cells on each line.
     """
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
+
+    name: str
+    header: list[str]
+    cells: pd.DataFrame
+    lengths: np.ndarray
+    separator: str
+
+    def rows(self, kept: Any) -> "Table":
+        """With the rows that the mask or slice `kept` picks."""
+        return replace(self, cells=self.cells[kept], lengths=self.lengths[kept])
+
+    def refuse(self, bad: Any, column: int, problem: str) -> None:
+        """Raises an InputError that names the first line at which `bad` is true, if any."""
+        if np.any(bad):
+            row = int(np.argmax(bad))
+            cell = f"{self.header[column]} {self.cells[column].iloc[row][:80]!r}"
+            raise InputError(f"{self.name}, line {self.cells.index[row]}: {cell} {problem}")
+
+
+def each_distinct(column: Any, f: Callable[[pd.Series], Any]) -> np.ndarray:
+    """`f` of a column of text, computed once for each distinct cell."""
+    index, distinct = pd.factorize(np.asarray(column, object))
+    return np.asarray(f(pd.Series(distinct, dtype=object)))[index]
+
+
+def is_missing(column: Any) -> np.ndarray:
+    """Which cells are empty, or hold a marker such as `NA` or `M`."""
+    return each_distinct(
+        column, lambda cells: np.array([x.lower() in MISSING for x in cells], bool)
+    )
+
+
+def check_bytes(path: Path) -> None:
+    """Refuses a file that is too large to be read as a table."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit for tables, {MAX_BYTES // 2**20} MB")
+
+
+def read_text(path: Path) -> str:
+    """The text of a file in UTF-8, UTF-16 or Windows' Western encoding."""
+    from charset_normalizer import from_bytes
+
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    check_bytes(path)
+    found = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1.0).best()
+    if found is None:
+        raise InputError(f"{path} is not text: save it as CSV UTF-8")
+    return str(found)
+
+
+def _split(line: str, separator: str) -> list[str]:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from error
-    for above, line in enumerate(lines):
-        words = re.findall(r"\w+", line)
-        if set(needed) <= set(match(list(set(words)))):
-            separator = max(SEPARATORS[:-1], key=line.count)
-            separator = separator if separator in line else " "
-            rows = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
-            header = [cell.strip() for cell in next(rows)]
-            names = match(header)
-            if set(needed) <= set(names):
-                break
-    else:
-        raise InputError(f"{path} has no header with the columns {', '.join(needed)}")
-
-    records, width = {}, max(i for i, name in enumerate(header) if name) + 1
-    for row in rows:
-        cells, number = [cell.strip() for cell in row], above + rows.line_num
-        if any(cells[width:]):
-            raise InputError(f"{path}, line {number}: there are more cells than columns")
-        comment = cells[:1] and re.match(r"#(\s|$)", cells[0])  # Not an error such as #REF!.
-        if any(cells) and not comment and cells != header:
-            records[number] = (cells + [""] * width)[:width]
-    table = pd.DataFrame.from_dict(records, "index", columns=range(width), dtype=object)
-    table = pd.DataFrame({ours: table[header.index(theirs)] for ours, theirs in names.items()})
-    table.attrs = {"decimal_comma": separator != ",", "header": names}
-    return table
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
 
 
-def refuse(bad: pd.Series, column: pd.Series, problem: str, path: Path) -> None:
-    if bad.any():
-        line = bad.idxmax()
-        raise InputError(f"{path}, line {line}: {column.name} {str(column[line])!r} {problem}")
+def _header(line: str) -> tuple[str, list[str]]:
+    """A line's separator and cells. Between spaces, a unit in brackets stays with its name."""
+    line = re.sub(r"^\s*#\s*", "", line)
+    separator = max(SEPARATORS[:-1], key=lambda each: len(_split(line, each)))
+    if len(cells := _split(line, separator)) > 1:
+        return separator, cells
+    cells = re.findall(r'"[^"]*"|[^\s(\[]+(?:\s*[(\[][^)\]]*[)\]])?', line[:100_000])
+    return " ", [cell.strip('"') for cell in cells]
 
 
-def numbers(table: pd.DataFrame, name: str, path: Path) -> pd.Series:
-    text = table[name].str.replace("\N{MINUS SIGN}", "-")
-    text = text.str.replace(",", ".") if table.attrs["decimal_comma"] else text
-    values = pd.to_numeric(text, errors="coerce")
-    refuse(~np.isfinite(values), table[name], "is not a number", path)
-    return values.astype("float64")
+def _parse(body: str, separator: str, width: int, first: int, name: str) -> pd.DataFrame:
+    """Every line of `body`, the first of which is line `first`, with `END` after its cells."""
+    marked = body.replace("\n", f"{separator}{END}\n")
+    spaces = {"sep": r"\s+"} if separator == " " else {"sep": separator, "skipinitialspace": True}
+    try:
+        cells = pd.read_csv(
+            io.StringIO(separator.join(map(str, range(width + SPARE_COLUMNS))) + "\n"
+            + separator.join([END] * (width + SPARE_COLUMNS)) + "\n" + marked),
+            dtype=object,
+            na_filter=False,
+            **spaces,
+        ).iloc[1:]  # fmt: skip
+    except pd.errors.ParserError as error:
+        place = re.search(r"(line|row) (\d+)", str(error))
+        line = f", line {int(place[2]) + first - 2 - (place[1] == 'line')}" if place else ""
+        problem = (
+            "a quote is never closed"
+            if "EOF" in str(error)
+            else "there are more cells than columns"
+        )
+        raise InputError(f"{name}{line}: {problem}") from error
+    cells.columns = pd.RangeIndex(cells.shape[1])
+    cells.index = pd.RangeIndex(first, first + len(cells))
+    return cells
+
+
+def _check_quotes(cells: pd.DataFrame, separator: str, width: int, name: str) -> pd.DataFrame:
+    """Allows line breaks in a quoted cell, unless it has swallowed what looks like a row."""
+    breaks = np.zeros(len(cells), int)
+    for column in cells:
+        count = each_distinct(cells[column], lambda x: x.str.count("\n"))
+        for row in np.flatnonzero(count):
+            text = cells[column].iloc[row].replace(f"{separator}{END}\n", " ")
+            if text.count(separator) >= width - 1:
+                line = cells.index[row] + breaks[:row].sum()
+                raise InputError(f"{name}, line {line}: a quote is not closed on its line")
+            cells.loc[cells.index[row], column] = text
+        breaks += count
+    return cells.set_axis(cells.index + np.cumsum(breaks) - breaks)
+
+
+def _below(body: str, header: list[str], separator: str, first: int, name: str) -> Table:
+    body = re.sub(r"(?m)^[ \t]*#(?=[\s#]|$).*", "", body) if "#" in body else body
+    cells = _parse(body, separator, len(header), first, name)
+    if len(cells) != body.count("\n"):
+        cells = _check_quotes(cells, separator, len(header), name)
+    lengths, filled = np.full(len(cells), cells.shape[1]), np.zeros(len(cells), int)
+    columns = {}
+    width = max(i for i, cell in enumerate(header) if cell) + 1
+    for column in cells:
+        index, distinct = pd.factorize(cells[column].to_numpy())
+        lengths[(distinct == END)[index]] = column
+        text = np.array([cell.strip() if cell != END else "" for cell in distinct], object)
+        filled[(text != "")[index]] = column + 1
+        if column < width:
+            columns[column] = pd.Series(text[index], cells.index, object)
+    if (filled > width).any():
+        line = cells.index[np.argmax(filled > width)]
+        raise InputError(f"{name}, line {line}: there are more cells than columns")
+    table = Table(name, header[:width], pd.DataFrame(columns), lengths, separator)
+    repeated = (columns[width - 1] == header[width - 1]) & (
+        columns[0].str.lstrip("# ") == header[0]
+    )
+    return table.rows((filled > 0) & ~repeated.to_numpy())
+
+
+def parse_table(text: str, name: str, lacks: Callable[[Sequence[str]], Sequence[str]]) -> Table:
+    """The table under the first line of whose cells `lacks`, the columns not found, is empty."""
+    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\x00", "\ufffd").replace(END, "\ufffd").removesuffix("\n") + "\n"
+    fewest, nearest = lacks([]), ""
+    for number, line in enumerate(islice(re.finditer(r".*\n", text), MAX_TITLE), 1):
+        separator, header = _header(line[0][:-1])
+        if len(header) > MAX_COLUMNS:
+            raise InputError(f"{name}, line {number}: the limit is {MAX_COLUMNS:,} columns")
+        if not (absent := lacks(header)):
+            return _below(text[line.end() :], header, separator, number + 1, name)
+        if len(absent) < len(fewest):
+            fewest, nearest = absent, f": line {number} has {', '.join(header)[:200]}"
+    raise InputError(f"{name} has no header with a column for {', and for '.join(fewest)}{nearest}")

@@ -1,7 +1,8 @@
-"""Writing states to NetCDF a few frames at a time, labelled as the user's own files are."""
+"""Writing states to CF NetCDF a few frames at a time, labelled as the user's own files are."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -11,80 +12,123 @@ import xarray as xr
 
 from preview_da import __version__
 from preview_da.io.files import atomic_hdf5
-from preview_da.io.states import FORMAT_VERSION, from_numbers
+from preview_da.io.formats import FORMAT_VERSION
+from preview_da.io.labels import Labels, combined
 from preview_da.systems.base import Domain, System
 
-DESCRIPTIONS = ("units", "long_name", "standard_name")
 STAMP = {"preview_da": __version__, "format_version": FORMAT_VERSION}
+CONVENTIONS = {"Conventions": "CF-1.11"}
+LONGITUDE = {"standard_name": "longitude", "units": "degrees_east", "axis": "X"}
+LATITUDE = {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"}
 
 
 def to_dataset(states: np.ndarray, domain: Domain, leading: tuple[str, ...] = ()) -> xr.Dataset:
     """Labels `states[*leading, time, *grid, field]`, with time from zero."""
-    times = from_numbers(domain.interval * np.arange(states.shape[len(leading)]), domain.dates)
+    times = domain.clock.times(domain.interval * np.arange(states.shape[len(leading)]))
     dims = (*leading, "time", *domain.dims)
     fields = {field: (dims, states[..., i]) for i, field in enumerate(domain.fields)}
     return xr.Dataset(fields, {"time": times, **domain.coords}, STAMP)
 
 
-def _descriptions(name: str, sources: Sequence[xr.Dataset]) -> dict[str, str]:
-    found = [source[name].attrs for source in sources if name in source.variables]
-    return {key: attrs[key] for attrs in found for key in DESCRIPTIONS if key in attrs}
+def _attributes(name: str, labels: Labels, domain: Domain) -> dict[str, str]:
+    """What the inputs say of a field or a coordinate, and what CF asks for beyond that."""
+    usual = {domain.longitude: LONGITUDE, domain.latitude: LATITUDE}.get(name, {})
+    attrs = usual | dict(labels.attributes[name])
+    if name == "time" and domain.dates:
+        attrs = {"axis": "T"} | attrs | {"standard_name": "time"}
+        attrs.pop("units", None)
+    if "cell_methods" in attrs:
+        attrs["cell_methods"] = attrs["cell_methods"].replace(
+            "time", labels.names.get("time", "time")
+        )
+    described = "standard_name" in attrs or "long_name" in attrs
+    return attrs if described else attrs | {"long_name": labels.names.get(name, name)}
+
+
+def _coordinates(times: np.ndarray, labels: Labels, domain: Domain) -> xr.Dataset:
+    lines = {"time": domain.clock.times(times), **labels.coords}
+    coords: dict[str, tuple] = {
+        dim: (dim, lines[dim], _attributes(dim, labels, domain)) for dim in ("time", *domain.dims)
+    }
+    coords |= {name: ("sample", values) for name, values in labels.sample_coords.items()}
+    coords |= {} if labels.samples is None else {"sample": ("sample", labels.samples.to_numpy())}
+    return xr.Dataset(coords=coords, attrs=STAMP | CONVENTIONS)
+
+
+def _order(labels: Labels, sizes: dict[str, int]) -> list[str]:
+    """The file's dimensions: members, those that the input lacks, and then the input's."""
+    theirs = [dim for dim in labels.dims if dim in sizes and dim != "member"]
+    return [dim for dim in sizes if dim not in theirs] + theirs
+
+
+def _finish(file: Any, rest: xr.Dataset, names: dict[str, str]) -> None:
+    """Adds the coordinates, the attributes and whatever else `rest` has been given."""
+    rest = rest.rename({a: b for a, b in names.items() if a in {*rest.variables, *rest.dims}})
+    encoding = {name: {"_FillValue": None} for name in rest.coords}
+    rest.to_netcdf(file, "a", engine="h5netcdf", encoding=encoding)
 
 
 @contextmanager
 def state_file(
-    path: Path,
+    target: Path | BytesIO,
     system: System,
     times: Any,
     sizes: dict[str, int],
-    sources: Sequence[xr.Dataset] = (),
-) -> Iterator[tuple[Callable[[np.ndarray], None], xr.Dataset]]:
+    labels: Sequence[Labels] = (),
+) -> Iterator[tuple[Callable[..., None], xr.Dataset]]:
     """Yields `append(states[sample, member, frame, *grid, field])`, and a dataset for the rest.
 
-    `sizes` holds those of `member` and `sample` that the file has. Names, units, sample labels and
-    the direction of each axis follow `sources`. The file appears only when the block succeeds.
+    `times` are the clock's numbers, and `sizes` holds those of `member` and `sample` that the file
+    has. Its layout follows the first of `labels` that says something, and then the record. A path
+    appears only when the block succeeds.
+
+    `append(std[sample, 1, frame, *grid, field], "_std")` fills `FIELD_std` in the same way.
     """
-    domain, written = system.domain, 0
-    names = {ours: x for source in sources for ours, x in source.encoding.get("names", {}).items()}
-    descending = {dim for source in sources for dim in source.encoding.get("descending", ())}
-    flipped = tuple(3 + axis for axis, dim in enumerate(domain.dims) if dim in descending)
-    rest = xr.Dataset(coords={"time": from_numbers(np.asarray(times), domain.dates)}, attrs=STAMP)
-    for dim, values in domain.coords.items():
-        rest.coords[dim] = values[::-1] if dim in descending else values
-    for dim in ("time", *domain.dims):
-        rest[dim].attrs = _descriptions(dim, sources)
-    for source in sources:
-        if "sample" in sizes and source.sizes.get("sample") == sizes["sample"]:
-            rest.coords.update({n: c for n, c in source.coords.items() if c.dims == ("sample",)})
+    domain, like = system.domain, combined(labels, system.domain, sizes.get("sample"))
+    names = {ours: theirs for ours, theirs in like.names.items() if theirs != "member"}
+    ours = {dim: sizes[dim] for dim in ("member", "sample") if dim in sizes}
+    ours |= {"time": len(times)} | dict(zip(domain.dims, domain.shape, strict=True))
+    dims = _order(like, ours)
+    cells = {dim: domain.cells(dim, like.coords[dim]) for dim in domain.dims}
+    cells = {dim: order for dim, order in cells.items() if (np.diff(order) != 1).any()}
+    rest = _coordinates(np.asarray(times), like, domain)
     rest.encoding["samples"] = "sample" in sizes
-    dims: dict[str, int] = {dim: sizes[dim] for dim in ("member", "sample") if dim in sizes}
-    dims |= {"time": len(times)} | dict(zip(domain.dims, domain.shape, strict=True))
+    written: dict[str, int] = {}
 
-    def append(states: np.ndarray) -> None:
-        nonlocal written
-        if system.valid is not None:
-            states = np.where(system.valid, states, np.nan)
-        states, frames = np.flip(states, flipped).swapaxes(0, 1), states.shape[2]
-        states = states.reshape(*list(dims.values())[: len(sizes)], *states.shape[2:])
-        place = (slice(None),) * len(sizes) + (slice(written, written + frames),)
-        for i, variable in enumerate(variables):
-            variable[place] = states[..., i]
-        written += frames
-        if partial.failure:
-            raise partial.failure
+    def create(suffix: str) -> None:
+        for field in like.fields:
+            name, attrs = names.get(field, field), _attributes(field, like, domain)
+            if suffix:
+                file[name].attrs["ancillary_variables"] = name + suffix
+                attrs = {key: attrs[key] for key in attrs.keys() & {"units"}}
+                attrs["long_name"] = f"expected error of {name}"
+            new = file.create_variable(
+                name + suffix, tuple(file.dimensions), "f4", fillvalue=np.nan
+            )
+            new.attrs.update(attrs)
+        written[suffix] = 0
 
-    with atomic_hdf5(path) as partial:
-        with h5netcdf.File(partial, "w") as file:
-            file.dimensions = {names.get(dim, dim): size for dim, size in dims.items()}
-            variables = [
-                file.create_variable(names.get(field, field), tuple(file.dimensions), "float32")
-                for field in domain.fields
-            ]
-            for i, (field, variable) in enumerate(zip(domain.fields, variables, strict=True)):
-                units = {"units": domain.units[i]} if domain.units and domain.units[i] else {}
-                variable.attrs.update(units | _descriptions(field, sources))
-            yield append, rest
-        renamed = rest.rename(
-            {a: b for a, b in names.items() if a in {*rest.variables, *rest.dims}}
+    def append(states: np.ndarray, suffix: str = "") -> None:
+        if suffix not in written:
+            create(suffix)
+        frames = slice(written[suffix], written[suffix] + states.shape[2])
+        block = xr.Variable(
+            ("sample", "member", "time", *domain.dims, "field"),
+            system.masked(np.asarray(states), np.nan),
         )
-        renamed.to_netcdf(partial, "a", engine="h5netcdf")
+        block = block.squeeze([dim for dim in ("sample", "member") if dim not in sizes])
+        values = block.isel(cells).transpose(*dims, "field").values
+        place = tuple(frames if dim == "time" else slice(None) for dim in dims)
+        for i, field in enumerate(domain.fields):
+            file[names.get(field, field) + suffix][place] = values[..., i]
+        written[suffix] = frames.stop
+        if failure := getattr(stream, "failure", None):
+            raise failure
+
+    with nullcontext(target) if isinstance(target, BytesIO) else atomic_hdf5(target) as stream:
+        with h5netcdf.File(stream, "w") as file:
+            file.dimensions = {names.get(dim, dim): ours[dim] for dim in dims}
+            create("")
+            yield append, rest
+        _finish(stream, rest, names)
+        stream.seek(0)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from preview_da.basis import Basis
+from preview_da.clock import Clock
 from preview_da.errors import InputError
 from preview_da.geometry import Geometry
 from preview_da.transitions import Transition, rollout
@@ -22,7 +23,19 @@ class Domain:
 
     Cell `i` of an axis lies at `origin + i * spacing`, and frames are `interval` apart, in seconds
     if times are `dates`. A staggered field lies `displacement[field][axis]` cells further on.
-    Files may call the axes by `axes` as well as x and y, and must not contradict `units`.
+    Files may call the axes by `axes` as well as x and y, and are converted to `units`.
+
+    The rest describes the record that a domain came from, so that results can look like it:
+
+    calendar, month_anchor  see `Clock`. With an anchor, `interval` is in months
+    time_origin    the time of one of the record's frames, in the clock's numbers
+    longitude      the axis, if any, on which 360 degrees further is the same place
+    latitude       the axis, if any, that holds latitudes
+    attributes     (field or axis or "time", attribute, text)
+    record_names   (our name, the record's), for time and sample
+    record_dims    the record's order of dimensions, under our names
+    record_fields  its order of variables
+    record_coords  for each of `dims`, its coordinates as it lists them
     """
 
     fields: tuple[str, ...]
@@ -35,6 +48,22 @@ class Domain:
     dates: bool = False
     axes: tuple[str, ...] | None = None
     units: tuple[str, ...] | None = None
+    # Stored weights are filed under a hash of the repr, so later fields stay out of it.
+    calendar: str = field(default="standard", repr=False)
+    month_anchor: tuple[float, float] | None = field(default=None, repr=False)
+    time_origin: float | None = field(default=None, repr=False)
+    longitude: str | None = field(default=None, repr=False)
+    latitude: str | None = field(default=None, repr=False)
+    attributes: tuple[tuple[str, str, str], ...] = field(default=(), repr=False)
+    record_names: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    record_dims: tuple[str, ...] | None = field(default=None, repr=False)
+    record_fields: tuple[str, ...] | None = field(default=None, repr=False)
+    record_coords: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
+
+    @property
+    def clock(self) -> Clock:
+        """Turns the system's times into numbers and back."""
+        return Clock(self.calendar, self.month_anchor) if self.dates else Clock()
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -61,7 +90,48 @@ class Domain:
         """The grid of the means over blocks of `factor` cells."""
         centres = (np.add(self.origin, np.multiply(self.spacing, (factor - 1) / 2))).tolist()
         shape, spacing = (n // factor for n in self.shape), (h * factor for h in self.spacing)
-        return replace(self, shape=tuple(shape), origin=tuple(centres), spacing=tuple(spacing))
+        grid = replace(self, shape=tuple(shape), origin=tuple(centres), spacing=tuple(spacing))
+        return replace(grid, record_coords=None)
+
+    def attrs(self, name: str) -> dict[str, str]:
+        """The attributes of a field, an axis or "time", its `units` among them."""
+        found = {key: text for owner, key, text in self.attributes if owner == name}
+        unit = dict(zip(self.fields, self.units or (), strict=False)).get(name)
+        return found | ({"units": unit} if unit else {})
+
+    def unwrapped(self, dim: str, values: Any) -> np.ndarray:
+        """Coordinates along `dim`, with longitudes moved by whole turns to lie nearest the grid."""
+        values = np.asarray(values, "float64")
+        if dim != self.longitude:
+            return values
+        cells = self.coords[dim]
+        middle, reach = cells.mean(), np.ptp(cells) / 2 + self.spacing[self.dims.index(dim)] / 2
+        turns = np.where(abs(values - middle) <= reach, 0, np.rint((values - middle) / 360))
+        return values - 360 * turns
+
+    def cells(self, dim: str, values: Any) -> np.ndarray:
+        """The index of the cell nearest each of the coordinates `values` along `dim`."""
+        axis = self.dims.index(dim)
+        exact = (self.unwrapped(dim, values) - self.origin[axis]) / self.spacing[axis]
+        return np.rint(exact).astype(int)
+
+    def to_record(self, x: Any) -> Any:
+        """`x[..., *grid, field]` in the record's order of dimensions, coordinates and variables."""
+        axes, orders = self._record_layout()
+        return _transposed(_reordered(x, orders), axes)
+
+    def from_record(self, x: Any) -> Any:
+        """The inverse of `to_record`."""
+        axes, orders = self._record_layout()
+        return _reordered(_transposed(x, np.argsort(axes)), [np.argsort(each) for each in orders])
+
+    def _record_layout(self) -> tuple[list[int], list[np.ndarray]]:
+        """Our axis for each of the record's, and our index for each of its cells and variables."""
+        axes = [self.dims.index(dim) for dim in self.record_dims or self.dims if dim in self.dims]
+        coords = self.record_coords or self.coords.values()
+        cells = [self.cells(dim, values) for dim, values in zip(self.dims, coords, strict=True)]
+        fields = [self.fields.index(name) for name in self.record_fields or self.fields]
+        return [*axes, len(axes)], [*cells, np.array(fields)]
 
     def check(self, x: Array) -> None:
         if x.shape != self.state_shape:
@@ -69,6 +139,18 @@ class Domain:
                 f"a state must have shape {self.state_shape}, not {x.shape}: "
                 "put the fields last, and use jax.vmap for a batch"
             )
+
+
+def _reordered(x: Any, orders: list[np.ndarray]) -> Any:
+    for axis, order in enumerate(orders, x.ndim - len(orders)):
+        if (order != np.arange(len(order))).any():
+            x = x[(slice(None),) * axis + (order,)]
+    return x
+
+
+def _transposed(x: Any, last_axes: Any) -> Any:
+    leading = x.ndim - len(last_axes)
+    return x.transpose(*range(leading), *(leading + int(axis) for axis in last_axes))
 
 
 def no_features(x: Array) -> Array:

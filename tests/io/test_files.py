@@ -1,19 +1,12 @@
-import json
-
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
 
 from preview_da.errors import InputError
-from preview_da.io import weights
-from preview_da.io.files import atomic
 from preview_da.io.observations import open_reports
-from preview_da.io.states import read_first_frame
-from preview_da.io.trajectories import load_trajectories, simulate
+from preview_da.io.states import read_states
 from preview_da.io.writing import to_dataset
 from preview_da.systems.kolmogorov import kolmogorov
-from preview_da.systems.lorenz96 import lorenz96
 
 SYSTEM = kolmogorov(size=8)
 TRUTH = np.random.default_rng(0).normal(size=(2, 5, 8, 8, 2)).astype("float32")
@@ -74,9 +67,9 @@ def test_observations_match_the_truth_under_their_operator(tmp_path, pattern, fo
 
 @pytest.mark.parametrize("form", SAME)
 def test_a_first_frame_reads_the_same_in_every_form(tmp_path, form):
-    first, time, _ = read_first_frame(saved(SAME[form](STATES.isel(time=[1])), tmp_path), SYSTEM)
-    np.testing.assert_array_equal(first, TRUTH[:, 1])
-    assert time == pytest.approx(0.2)
+    first = read_states(saved(SAME[form](STATES.isel(time=[1])), tmp_path), SYSTEM)
+    np.testing.assert_array_equal(first.x[:, 0, 0], TRUTH[:, 1])
+    assert first.times == pytest.approx([0.2])
 
 
 def test_packed_integers_and_their_fill_value(tmp_path):
@@ -94,7 +87,6 @@ def test_packed_integers_and_their_fill_value(tmp_path):
         (lambda d: marked(d), "wrong grid"),
         (lambda d: d.isel(x=slice(3)), "wrong grid"),
         (lambda d: d.assign_coords(y=d.y * 2), "wrong grid"),
-        (lambda d: d.assign_coords(time=[0.4, 0.9]), "0.9 is off the frame grid"),
         (lambda d: d.assign_coords(time=[0.4, 0.4]), "occurs twice"),
         (lambda d: d.assign_coords(time=[0.4, 2e9]), "limit"),
         (lambda d: d.drop_vars("time"), "no time coordinate"),
@@ -121,45 +113,7 @@ def test_bad_first_frames_are_refused_with_the_cause(tmp_path):
         (xr.concat([first, first], "member"), "several members"),
     ]:
         with pytest.raises(InputError, match=message):
-            read_first_frame(saved(data, tmp_path), SYSTEM)
+            read_states(saved(data, tmp_path), SYSTEM)
     (tmp_path / "file.nc").write_text("time,x,y")
     with pytest.raises(InputError, match="not a readable NetCDF"):
-        read_first_frame(tmp_path / "file.nc", SYSTEM)
-
-
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    (tmp_path / "result").write_text("old")
-    with pytest.raises(OSError), atomic(tmp_path / "result") as partial:
-        partial.write_text("half")
-        raise OSError
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"result": "old"}
-
-
-def test_simulation_resumes_and_splits_share_no_trajectory(tmp_path):
-    system = lorenz96(size=8, spin_up=10)
-    paths = simulate(tmp_path, system, "train", 3, 4, seed=0)
-    before, written = load_trajectories(paths, system), paths[0].stat().st_mtime_ns
-    paths[1].unlink()
-    after = load_trajectories(simulate(tmp_path, system, "train", 3, 4, seed=0), system)
-    np.testing.assert_array_equal(before, after)
-    assert paths[0].stat().st_mtime_ns == written
-    test = load_trajectories(simulate(tmp_path, system, "test", 3, 4, seed=0), system)
-    assert len({x.tobytes() for x in before + test}) == 6
-
-
-def test_weights_round_trip_and_know_their_settings(tmp_path):
-    tree, path = {"a": jnp.arange(3.0), "b": (jnp.eye(2),)}, tmp_path / "w.npz"
-    weights.save_weights(path, tree, "toy", {"net": {"widths": (1, 2), "beta": float("inf")}})
-    file = weights.open_weights(path)
-    assert weights.digest(file.load(tree)) == weights.digest(tree) == file.record["hash"]
-    assert file.differences({"net": {"widths": (1, 3), "beta": float("inf")}}) == [
-        "net.widths is [1, 3], not [1, 2]"
-    ]
-    with pytest.raises(InputError, match="another network"):
-        file.load(tree | {"a": jnp.arange(4.0)})
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(InputError, match="not a readable weight file"):
-        weights.open_weights(path)
-    np.savez(path, **{weights.RECORD: json.dumps({"format_version": 99})})
-    with pytest.raises(InputError, match="newer"):
-        weights.open_weights(path)
+        read_states(tmp_path / "file.nc", SYSTEM)

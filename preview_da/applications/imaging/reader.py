@@ -1,15 +1,17 @@
-"""The CSV files that the Event Horizon Telescope releases, averaged over each scan."""
+"""The Event Horizon Telescope's CSV files, and UVFITS, averaged over each scan."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from preview_da.applications.imaging.uvfits import is_fits, read_uvfits
 from preview_da.applications.imaging.visibilities import Visibilities
 from preview_da.errors import InputError
-from preview_da.io.tables import MISSING, numbers, read_table, refuse
+from preview_da.io.columns import name_and_unit
+from preview_da.io.numerals import read_numbers
+from preview_da.io.tables import is_missing, parse_table, read_text
 
 UNITS = {"time": "utc", "t1": "", "t2": "", "u": "lambda", "v": "lambda"}
 UNITS |= {"iamp": "jy", "iphase": "d", "isigma": "jy"}
@@ -18,27 +20,39 @@ INTRASITE = 1e8  # Wavelengths. Shorter baselines also see the flux outside the 
 MAX_VISIBILITIES, MAX_STATIONS = 20_000, 24
 
 
-def _columns(cells: Sequence[str]) -> dict[str, str]:
-    """Headers look like `#time(UTC)`."""
-    names = {re.sub(r"^#\s*|\s*\(.*", "", cell).lower(): cell for cell in cells}
-    return {name: cell for name, cell in names.items() if name in UNITS}
+def _columns(cells: Sequence[str]) -> dict[str, int]:
+    """Headers look like `time(UTC)`."""
+    return {name_and_unit(cell)[0].lower(): column for column, cell in enumerate(cells)}
+
+
+def _read_text(path: Path) -> pd.DataFrame:
+    text = parse_table(
+        read_text(path), str(path), lambda x: [n for n in UNITS if n not in _columns(x)]
+    )
+    at = _columns(text.header)
+    for name, unit in UNITS.items():
+        if name_and_unit(text.header[at[name]])[1].lower() not in ("", unit, "deg"):
+            raise InputError(f"{path}: {text.header[at[name]]} must be in {unit}")
+    text = text.rows(~is_missing(text.cells[at["iamp"]]))
+    numbers = read_numbers(text, [at[name] for name in UNITS if UNITS[name]])
+    for column, values in numbers.items():
+        text.refuse(np.isnan(values), column, "is not a number")
+    table = pd.DataFrame({name: numbers[at[name]] for name in UNITS if UNITS[name]})
+    text.refuse(table["isigma"] <= 0, at["isigma"], "must be positive")
+    text.refuse(table["iamp"] < 0, at["iamp"], "is negative")
+    for end in ("t1", "t2"):
+        table[end] = text.cells[at[end]].str.upper().to_numpy()
+        text.refuse(~table[end].str.fullmatch(r"[A-Z0-9_-]+"), at[end], "is no station's code")
+    text.refuse(table["t1"] == table["t2"], at["t1"], "is at both ends of a baseline")
+    return table
 
 
 def _read(path: Path) -> pd.DataFrame:
-    text = read_table(path, list(UNITS), _columns)
-    for name, cell in text.attrs["header"].items():
-        if (unit := re.search(r"\((.*)\)", cell)) and unit[1].lower() not in (UNITS[name], "deg"):
-            raise InputError(f"{path}: {cell} must be in {UNITS[name]}")
-    text = text[~text["iamp"].str.lower().isin(MISSING)]
-    if text.empty:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    table = read_uvfits(path) if is_fits(path) else _read_text(path)
+    if table.empty:
         raise InputError(f"{path} holds no visibility")
-    table = pd.DataFrame({name: numbers(text, name, path) for name in UNITS if UNITS[name]})
-    table["t1"], table["t2"] = text["t1"].str.upper(), text["t2"].str.upper()
-    refuse(table["isigma"] <= 0, text["isigma"], "must be positive", path)
-    refuse(table["iamp"] < 0, text["iamp"], "is negative", path)
-    for end in ("t1", "t2"):
-        refuse(~table[end].str.fullmatch(r"[A-Z0-9_-]+"), text[end], "is no station's code", path)
-    refuse(table["t1"] == table["t2"], text["t1"], "is at both ends of a baseline", path)
     return table.drop_duplicates().sort_values(list(UNITS))
 
 

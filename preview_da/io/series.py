@@ -1,0 +1,113 @@
+"""Station series in NetCDF, in any of CF's layouts, as a long table."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from preview_da.errors import InputError
+from preview_da.io import ancillary, cf, columns, names
+from preview_da.io.alignment import find_axis, find_fields
+from preview_da.io.units import conversion
+from preview_da.systems.base import Domain
+
+MAX_VALUES = 2**25
+
+
+def _positions(data: xr.Dataset, domain: Domain, source: str) -> list[str | None]:
+    among = [name for name in data.variables if name not in domain.fields]
+    return [find_axis(data, domain, dim, among, source) for dim in domain.dims]
+
+
+def holds_series(data: xr.Dataset, domain: Domain, source: str) -> bool:
+    """Whether the positions in `data` belong to stations, and not to the axes of a grid."""
+    found = [name for name in _positions(data, domain, source) if name]
+    if len(found) < len(domain.dims):
+        return False
+    own = [data[name].dims for name in found]
+    if len(set(own)) == len(own) > 1 and all(len(dims) == 1 for dims in own):
+        return False
+    if (
+        len(own[0]) == 2
+        and "featureType" not in data.attrs
+        and not names.find(own[0], names.TIME, source)
+    ):
+        raise InputError(
+            f"{source}: grids with two-dimensional {' and '.join(found)} are not supported: "
+            "give the points as a table"
+        )
+    return own[0] != (found[0],) or len(own) > 1
+
+
+def _unragged(data: xr.Dataset, source: str) -> xr.Dataset:
+    """With what describes each station repeated for each of its entries in a ragged array."""
+    for name, variable in data.variables.items():
+        attrs = variable.attrs
+        try:
+            if entries := attrs.get("sample_dimension"):
+                stations, counts = variable.dims[0], variable.values.astype(int)
+                if counts.sum() != data.sizes[entries]:
+                    raise ValueError
+                index = np.repeat(np.arange(len(counts)), counts)
+            elif stations := attrs.get("instance_dimension"):
+                entries, index = variable.dims[0], variable.values.astype(int)
+            else:
+                continue
+            return data.drop_vars([name]).compute().isel({stations: xr.Variable(entries, index)})
+        except (IndexError, KeyError, ValueError) as error:
+            raise InputError(f"{source}: {name} does not describe a ragged array") from error
+    return data
+
+
+def _station(data: xr.Dataset, source: str) -> str | None:
+    roles = [name for name, each in data.variables.items() if "cf_role" in each.attrs]
+    return str(roles[0]) if roles else names.find(data.variables, columns.STATION, source)
+
+
+def _flat(variable: xr.Variable, sizes: dict) -> np.ndarray:
+    values = variable.compute().set_dims(sizes).values.ravel()
+    return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+
+
+def _titled(ours: str, variable: xr.Variable) -> str:
+    return f"{ours} ({variable.attrs['units']})" if variable.attrs.get("units") else ours
+
+
+def series_table(data: xr.Dataset, domain: Domain, source: str) -> pd.DataFrame:
+    """A row for each value that is not NaN, with the columns of a station table."""
+    data = _unragged(data, source)
+    fields = find_fields(data, domain, source)
+    if not fields:
+        raise InputError(f"{source} needs the variables {domain.fields}, but has {tuple(data)}")
+    others = [name for name in data.variables if name not in fields.values()]
+    time = names.find(others, ("valid_time", *names.TIME), source)
+    time = time or next(iter(cf.marked(data, "time") + cf.marked(data, "T")), None)
+    if time is None:
+        raise InputError(f"{source} has no time coordinate")
+    axes = zip(domain.dims, _positions(data, domain, source), strict=True)
+    shared = {_titled(dim, data.variables[name]): data.variables[name] for dim, name in axes}
+    times = cf.plus_lead(data, time, source).variable
+    shared[_titled("time", times)] = times
+    if station := _station(data, source):
+        shared["station"] = data.variables[station]
+    if "sample" in data.dims:
+        shared["sample"] = xr.Variable("sample", np.arange(data.sizes["sample"]))
+    parts = []
+    for field, name in fields.items():
+        cf.check_time_method(data[name], field, domain, source)
+        sizes = dict(data[name].sizes)
+        placed = {dim for each in shared.values() for dim in each.dims}
+        if placed - set(sizes) or any(sizes[dim] > 1 for dim in set(sizes) - placed):
+            raise InputError(
+                f"{source}: {name} has dimensions {tuple(sizes)}, but its times and positions "
+                f"have {tuple(sorted(map(str, placed)))}. Levels are not supported: select one"
+            )
+        if data[name].size > MAX_VALUES:
+            raise InputError(f"{source} declares more than the limit of {MAX_VALUES:,} values")
+        unit, ours = data[name].attrs.get("units", ""), domain.attrs(field).get("units")
+        scale = conversion(unit, ours, f"{source}: {name}").scale
+        own = {"value": data.variables[name]}
+        own["std"] = ancillary.errors_of(data, name, field, domain, source).compute() / scale
+        own["flagged"] = ancillary.flags_of(data, name, source)
+        part = pd.DataFrame({title: _flat(each, sizes) for title, each in (shared | own).items()})
+        parts.append(part[part["value"].notna()].assign(variable=field, units=unit))
+    return pd.concat(parts)
