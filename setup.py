@@ -7,6 +7,12 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 MAPPED = {"preview_da.experiments": "experiments", "preview_da.configs": "configs"}
+FORMATS = {
+    "grib": ["cfgrib"],
+    "netcdf4": ["netCDF4"],
+    "parquet": ["pyarrow"],
+    "uvfits": ["astropy"],
+}
 
 setup(
     name="preview-da",
@@ -18,10 +24,13 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["preview_da", "preview_da.*"]), *MAPPED],
     package_dir=MAPPED,
-    package_data={"preview_da": ["weights/*.npz", "py.typed"], "preview_da.configs": ["*.json"]},
+    package_data={"preview_da": ["weights/*.npz", "weights/*.json", "py.typed"]},
     entry_points={"console_scripts": ["preview-da = preview_da.experiments.main:main"]},
     install_requires=[
         "absl-py",
+        "beautifulsoup4>=4.13",
+        "cf-xarray",
+        "cftime",
         "flax>=0.12",
         "h5netcdf",
         "h5py",
@@ -33,6 +42,7 @@ setup(
         "optax>=0.2.6",
         "orbax-checkpoint",
         "pandas>=2",
+        "pint>=0.24",
         "scipy",
         "tensorboardX",
         "tqdm",
@@ -43,6 +53,10 @@ setup(
         "cuda12": ["jax[cuda12]"],
         "cuda13": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
+        **FORMATS,
+        "dev": [
+            *("exponax", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"),
+            *(package for packages in FORMATS.values() for package in packages),
+        ],
     },
 )

@@ -62,7 +62,7 @@ class Clock:
             dates = EPOCH + milliseconds.astype("timedelta64[ms]")
             fits = not (abs(milliseconds) > 1e3 * NANOSECOND_RANGE).any()
             return dates.astype("datetime64[ns]") if fits else dates
-        epoch = self._date(EPOCH_YEAR, 1, 1)
+        epoch = self.date(EPOCH_YEAR, 1, 1)
         distinct, index = np.unique(milliseconds, return_inverse=True)
         dates = [None if np.isnan(x) else epoch + timedelta(milliseconds=x) for x in distinct]
         return np.array(dates, object)[index].reshape(numbers.shape)
@@ -77,10 +77,12 @@ class Clock:
         start, end = self._month_start(january), self._month_start(january + 12)
         return np.stack([seconds % DAY / DAY, (seconds - start) / (end - start)], -1) % 1
 
-    def _date(self, *parts: int) -> Any:
+    def date(self, year: int, month: int, day: int) -> Any:
+        """That day's midnight as cftime's date. A day that the calendar lacks is a ValueError."""
         import cftime
 
-        return cftime.datetime(*parts, calendar=self.calendar)
+        calendar: Any = self.calendar
+        return cftime.datetime(year, month, day, calendar=calendar)
 
     def _seconds(self, times: np.ndarray) -> np.ndarray:
         """Since the epoch. A date of another calendar keeps its year, month, day and hour."""
@@ -98,8 +100,8 @@ class Clock:
                 day = np.datetime64(f"{date.year:04}-{date.month:02}-{date.day:02}")
                 midnight = (day - EPOCH) / np.timedelta64(1, "s")
             else:
-                day = self._date(date.year, date.month, date.day)
-                midnight = (day - self._date(EPOCH_YEAR, 1, 1)).total_seconds()
+                day = self.date(date.year, date.month, date.day)
+                midnight = (day - self.date(EPOCH_YEAR, 1, 1)).total_seconds()
         except (AttributeError, ValueError):
             return np.nan
         zone = date.utcoffset().total_seconds() if getattr(date, "tzinfo", None) else 0
@@ -112,7 +114,7 @@ class Clock:
         if self.calendar == "standard":
             return self._seconds(EPOCH.astype("datetime64[M]") + months)
         distinct, index = np.unique(months, return_inverse=True)
-        dates = [self._date(EPOCH_YEAR + month // 12, month % 12 + 1, 1) for month in distinct]
+        dates = [self.date(EPOCH_YEAR + month // 12, month % 12 + 1, 1) for month in distinct]
         return self._seconds(np.array(dates, object))[index].reshape(months.shape)
 
     def _anchor(self, months: np.ndarray) -> np.ndarray:

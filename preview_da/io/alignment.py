@@ -20,7 +20,7 @@ def describe_axis(values: np.ndarray) -> str:
 
 def find_fields(data: xr.Dataset, domain: Domain, source: str) -> dict[str, str]:
     """The variable that holds each field, by its name or else by its standard name."""
-    found = {}
+    found: dict[str, str] = {}
     for field in domain.fields:
         free = [name for name in data if name == field or name not in domain.fields]
         name = names.find(free, [field], source)

@@ -54,7 +54,7 @@ def companions(data: xr.Dataset) -> set[str]:
 def cell_methods(variable: xr.DataArray) -> dict[str, str]:
     """The method, such as `mean`, for each name in `cell_methods`. Points are left out."""
     text = re.sub(r"\(.*?\)", "", str(variable.attrs.get("cell_methods", "")).lower())
-    found = {}
+    found: dict[str, str] = {}
     for group, method in re.findall(r"((?:\w+\s*:\s*)+)(\w+)", text):
         for name in re.findall(r"\w+", group) if method != "point" else ():
             name = "time" if name in names.TIME else name

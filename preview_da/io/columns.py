@@ -8,14 +8,32 @@ from preview_da.errors import InputError
 from preview_da.io import flags, names
 from preview_da.systems.base import Domain
 
-TIME = ("valid_time", "time", "datetime", "date_time", "timestamp", "obs_time", "observation_time")
+TIME: tuple[str, ...] = (
+    "valid_time",
+    "time",
+    "datetime",
+    "date_time",
+    "timestamp",
+    "obs_time",
+    "observation_time",
+)
 TIME += ("time_utc", "datetime_utc", "date_utc", "yyyymmddhh", "yyyymmddhhmm", "t")
 DATE = ("date", "yyyymmdd")
 PARTS = {"year": ("year", "yyyy", "yr"), "month": ("month", "mo"), "day": ("day", "dd", "dy")}
 PARTS |= {"hour": ("hour", "hh", "hr"), "minute": ("minute", "mn")}
 VARIABLE = ("variable", "var", "field", "parameter", "param", "element", "quantity")
 VALUE = ("value", "val", "observation", "obs", "obs_value", "measurement")
-STATION = ("station", "station_id", "station_name", "stn", "stid", "site", "site_id", "name", "id")
+STATION: tuple[str, ...] = (
+    "station",
+    "station_id",
+    "station_name",
+    "stn",
+    "stid",
+    "site",
+    "site_id",
+    "name",
+    "id",
+)
 STATION += ("wmo", "wmo_id", "platform", "buoy", "sensor", "city", "location")
 FLAG = (*names.FLAG, *flags.TRUE_IS_GOOD, *flags.TRUE_IS_BAD)
 WITH_UNIT = re.compile(r"(.*?)\s*[(\[](.*)[)\]]")

@@ -131,9 +131,9 @@ def _without_codes(
     data, x = data.copy(), x.copy()
     for i, field in enumerate(domain.fields):
         low, high = missing.believable_range(x[..., i])
-        limits = {"low": min(low, -SMALLEST_CODE), "high": max(high, SMALLEST_CODE)}
-        x[..., i] = missing.without_codes(x[..., i], **limits)
-        data[field] = lazy.mapped(data.variables[field], partial(missing.without_codes, **limits))
+        low, high = min(low, -SMALLEST_CODE), max(high, SMALLEST_CODE)
+        clean = partial(missing.without_codes, low=low, high=high)
+        data[field], x[..., i] = lazy.mapped(data.variables[field], clean), clean(x[..., i])
     return data, x
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from preview_da.clock import DAY, EPOCH_YEAR, Clock
 from preview_da.errors import InputError
@@ -14,6 +15,7 @@ Refuse = Callable[[np.ndarray, str], None]
 YEARS = range(1700, 2300)  # Of dates without separators, which would otherwise be any long number.
 OF_DAY = r"(?:[T _,]+\d.*)?"
 ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?(Z|[+-]\d\d:\d\d)?")
+DAY_END = r"[T ]24:00(?::00)?(?![:.])"
 COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[T _]?(\d\d):?(\d\d)?:?(\d\d)?)?(?:\.0*)?")
 YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)({OF_DAY})")
 YEAR_LAST = re.compile(rf"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{{4}}|\d\d)({OF_DAY})")
@@ -68,10 +70,10 @@ def _day_first(texts: list[str], refuse: Refuse) -> bool:
     found = [YEAR_LAST.fullmatch(text) for text in texts]
     ending = np.array([each is not None for each in found])
     parts = np.array([[int(x) for x in each.groups()[:3]] for each in found if each]).reshape(-1, 3)
-    proofs = (parts[:, :2] > 12).any(0)
-    if proofs.sum() != 1 or (parts[:, 2] < 100).any():
+    first, second = ((parts[:, i] > 12).any() for i in range(2))
+    if first == second or (parts[:, 2] < 100).any():
         refuse(ending, "needs the year first, since its day and month could be swapped")
-    return bool(proofs[0])
+    return bool(first)
 
 
 def _iso(text: str, day_first: bool, monthly: bool) -> str:
@@ -112,7 +114,10 @@ def _standardised(texts: pd.Series, monthly: bool, refuse: Refuse) -> pd.Series:
 
 def _in_utc(texts: pd.Series, zone: str, what: str) -> np.ndarray:
     """ISO 8601 as datetime64, in which `zone` holds for those that state none."""
+    day_end = texts.str.contains(DAY_END)
+    texts = texts.mask(day_end, texts[day_end].str.replace(DAY_END, "T00:00", regex=True))
     dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
+    dates += pd.to_timedelta(day_end.astype(int), "D")
     if zone and not re.fullmatch(r"utc|gmt|z|iso.*|y+\W?m+.*", zone, re.IGNORECASE):
         if not (_offset(zone) or "/" in zone):
             raise InputError(
@@ -129,14 +134,12 @@ def _in_utc(texts: pd.Series, zone: str, what: str) -> np.ndarray:
 
 def _in_calendar(texts: pd.Series, zone: str, clock: Clock, what: str) -> np.ndarray:
     """For calendars with days that pandas refuses, such as 30 February."""
-    import cftime
-
     days = Clock(clock.calendar)
     of_day = Clock("standard").numbers(_in_utc(f"{EPOCH_YEAR}-01-01" + texts.str[10:], zone, what))
     midnights = {}
     for day in set(texts.str[:10]):
         try:
-            date = cftime.datetime(*map(int, day.split("-")), calendar=clock.calendar)
+            date = clock.date(*map(int, day.split("-")))
             midnights[day] = float(days.numbers(np.array(date, object)))
         except (TypeError, ValueError):
             midnights[day] = np.nan
@@ -169,8 +172,6 @@ def read_dates(texts: pd.Series, zone: str, clock: Clock, what: str, refuse: Ref
 
 def count_since(values: np.ndarray, unit: str, clock: Clock, what: str) -> np.ndarray:
     """The numbers of `clock` for `values` in a unit such as `hours since 2020-01-01`."""
-    import xarray as xr
-
     attrs = {"units": unit, "calendar": clock.calendar}
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -85,8 +85,18 @@ def _months_decoded(variable: xr.Variable) -> xr.Variable:
 def _decoded(data: xr.Dataset, source: str) -> xr.Dataset:
     if "preview_da" in data.attrs and data.attrs.get("format_version", 0) > FORMAT_VERSION:
         raise InputError(f"{source} was written by a newer preview_da: upgrade to read it")
-    for variable in data.variables.values():
+    for name, variable in data.variables.items():
         check_size(variable.sizes, source)
+        for key in variable.attrs.keys() & {"scale_factor", "add_offset"}:
+            packing = np.ravel(variable.attrs[key])
+            if (
+                packing.dtype.kind not in "fiu"
+                or packing.size != 1
+                or variable.dtype.kind not in "fiu"
+            ):
+                raise InputError(f"{source}: the {key} of {name} must be one number, for numbers")
+        if name in data.dims and variable.ndim > 1 and variable.dtype.kind != "S":
+            raise InputError(f"{source}: the coordinate {name} must have one dimension")
     try:
         monthly = {
             name: _months_decoded(variable)

@@ -30,10 +30,12 @@ def is_code_for_error(values: Any) -> np.ndarray:
 def _valid_range(variable: xr.Variable, scale: float, offset: float) -> tuple[float, float]:
     """In unpacked values. CF states it in packed ones, which its integer type shows."""
     attrs = variable.attrs
-    stated = np.ravel(attrs.get("valid_range", (attrs.get("valid_min"), attrs.get("valid_max"))))
+    both = list(np.ravel(attrs.get("valid_range", ())))
+    stated = both if len(both) == 2 else [attrs.get(key, "") for key in ("valid_min", "valid_max")]
     ends = [-np.inf, np.inf]
-    for i, limit in enumerate(stated[:2]):
-        kind = np.asarray(limit).dtype.kind
+    for i, limit in enumerate(stated):
+        limit = np.squeeze(limit)
+        kind = "O" if limit.ndim else limit.dtype.kind
         if kind in "iu":
             ends[i if scale > 0 else 1 - i] = float(limit) * scale + offset
         elif kind == "f":

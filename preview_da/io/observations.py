@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from preview_da.systems.base import Domain, System
 IN_MEMORY = "the reports"
 PENDING = "the restart file"
 # Rows that are left out. Those of a grid are read only if they are asked for.
-Omitted = pd.DataFrame | Callable[[], pd.DataFrame]
+Omitted: TypeAlias = pd.DataFrame | Callable[[], pd.DataFrame]
 
 
 def _same_grid(layers: Sequence[Layer]) -> bool:
@@ -239,8 +239,7 @@ class _Part(NamedTuple):
     samples: int
 
 
-def _read(item: Item, domain: Domain) -> _Part:
-    name = name_of([item], IN_MEMORY)
+def _read(item: Item, name: str, domain: Domain) -> _Part:
     if isinstance(item, xr.Dataset) or (isinstance(item, Path) and formats.holds_arrays(item)):
         data = formats.open_item(item, name)
         if not holds_series(data, domain, name):
@@ -275,7 +274,9 @@ def _samples(parts: Sequence[_Part]) -> int:
 def open_reports(source: Source, domain: Domain) -> Reports:
     """Tables, station series and gridded reports, in any mix, under `domain`'s names and units."""
     items = items_of(source)
-    parts = [_read(item, domain) for item in items]
+    several = [f"{IN_MEMORY} (item {i + 1})" for i in range(len(items))]
+    called = zip(items, several if len(items) > 1 else [IN_MEMORY], strict=True)
+    parts = [_read(item, name_of([item], name), domain) for item, name in called]
     labels = tuple(part.labels for part in parts)
     reports = partial(Reports, name_of(items, IN_MEMORY), paths_of(items), _samples(parts), labels)
     layers = [part.content for part in parts if isinstance(part.content, Layer)]

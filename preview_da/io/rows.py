@@ -18,7 +18,13 @@ from preview_da.systems.base import Domain, System
 
 MAX_REPORTS = 10_000  # In one frame.
 MAX_SAMPLES = 10_001
-DEFAULTS = {"sample": 0, "station": "", "std": np.nan, "code": False, "stated": True}
+DEFAULTS: dict[str, Any] = {
+    "sample": 0,
+    "station": "",
+    "std": np.nan,
+    "code": False,
+    "stated": True,
+}
 DEFAULTS |= {"status": "", "source": "", "line": 0}
 TEXT = ("station", "variable", "status", "source")
 
@@ -72,8 +78,8 @@ def _points(rows: pd.DataFrame, domain: Domain) -> np.ndarray:
 def _places(rows: pd.DataFrame, domain: Domain, step: Any) -> list[np.ndarray]:
     """Keys that are equal for reports of one sample and field at one place, to `step` cells."""
     cells = np.rint((_points(rows, domain) - domain.origin) / domain.spacing / step)
-    others = ("sample", "field", *_width_columns(domain))
-    return [*cells.T, *(rows[name].to_numpy() for name in others)]
+    widths = rows[_width_columns(domain)].to_numpy().clip(1)
+    return [*cells.T, *widths.T, rows["sample"].to_numpy(), rows["field"].to_numpy()]
 
 
 def _groups(keys: Sequence[np.ndarray]) -> np.ndarray:
@@ -247,7 +253,7 @@ class Rows:
         positions = np.stack([data[name].values for name in axes], 1)
         widths = [data[name].values for name in _width_columns(domain) if name in data]
         names = ("time", "field", "value", "std", "code", "station")
-        given = {name: data[name].values for name in names if name in data}
+        given: dict[str, Any] = {name: data[name].values for name in names if name in data}
         given["sample"] = data["trajectory"].values.astype(int) if "trajectory" in data else 0
         table = make_rows(
             domain, positions, np.stack(widths, 1) if widths else 0, source=source, **given

@@ -43,17 +43,17 @@ def _unragged(data: xr.Dataset, source: str) -> xr.Dataset:
     for name, variable in data.variables.items():
         attrs = variable.attrs
         try:
-            if entries := attrs.get("sample_dimension"):
-                stations, counts = variable.dims[0], variable.values.astype(int)
+            if entries := str(attrs.get("sample_dimension", "")):
+                stations, counts = str(variable.dims[0]), variable.values.astype(int)
                 if counts.sum() != data.sizes[entries]:
                     raise ValueError
                 index = np.repeat(np.arange(len(counts)), counts)
-            elif stations := attrs.get("instance_dimension"):
-                entries, index = variable.dims[0], variable.values.astype(int)
+            elif stations := str(attrs.get("instance_dimension", "")):
+                entries, index = str(variable.dims[0]), variable.values.astype(int)
             else:
                 continue
             return data.drop_vars([name]).compute().isel({stations: xr.Variable(entries, index)})
-        except (IndexError, KeyError, ValueError) as error:
+        except (IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise InputError(f"{source}: {name} does not describe a ragged array") from error
     return data
 

@@ -172,7 +172,7 @@ def _conversions(fields: np.ndarray, stated: np.ndarray, domain: Domain, source:
                     f"{source}: {field} is in {' and '.join(used.values())}, and the training "
                     "data does not state its unit: give all values in that one"
                 )
-            found[rows & (index == i)] = convert
+            found[rows & (index == i)] = convert.scale, convert.offset
     return found.T
 
 

@@ -21,7 +21,7 @@ MAX_COLUMNS = 2_000
 MAX_TITLE = 1_000  # Lines above the header.
 SPARE_COLUMNS = 8  # Empty cells that a row may have beyond the header's.
 SEPARATORS = ",;\t| "
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+ENCODINGS = ["utf-8", "windows-1252"]  # In this order, unless a byte order mark says otherwise.
 END = "\x01"  # Put after each line as one more cell, which shows how many the line had.
 
 
@@ -71,15 +71,12 @@ def check_bytes(path: Path) -> None:
 
 def read_text(path: Path) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows' Western encoding."""
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     check_bytes(path)
-    found = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1.0).best()
-    if found is None:
-        raise InputError(f"{path} is not text: save it as CSV UTF-8")
-    return str(found)
+    return UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup or ""
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -1,8 +1,9 @@
 """Converting the units that a file states, and noticing the ones that it does not."""
 
 import re
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,19 +29,32 @@ SPELLINGS = {
     r"1|-|none|fraction|unitless|\(?0 ?- ?1\)?": "dimensionless",
 }
 MAX_LENGTH = 60
-LOOKALIKES = ("K", "degC", "degF", "Pa", "hPa", "kPa", "inHg", "m/s", "knot", "km/h", "mph")
+LOOKALIKES: tuple[str, ...] = (
+    "K",
+    "degC",
+    "degF",
+    "Pa",
+    "hPa",
+    "kPa",
+    "inHg",
+    "m/s",
+    "knot",
+    "km/h",
+    "mph",
+)
 LOOKALIKES += ("cm/s", "m", "cm", "mm", "km", "ft", "percent", "g/kg", "1")
 FACTORS = (10, 100, 1000)
 
 FAR = 5.0  # Deviations. If half of the values are further from the mean, something is wrong.
 WIDE = 1.7  # Values that are this much wider than the climate are suspect if another unit fits.
-FITS = (0.6, 1.25)  # The RMS distance from the mean, in deviations, of values that fit well.
+FITS = (0.6, 1.25)  # Deviations: the least scatter of values that fit well, and the most width.
 TINY = 0.06  # Of the climate's RMS. Values a hundred times too small stay below this.
 FEW, MANY = 10, 100  # Values needed to judge their size, and their width.
 JUDGED = 100_000  # Values beyond this many add nothing.
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True)
+class Conversion:
     """value·scale + offset. An error, being a difference, takes only the scale."""
 
     scale: float = 1.0
@@ -49,7 +63,9 @@ class Conversion(NamedTuple):
     def __call__(self, values: Any) -> Any:
         """The converted values."""
         return (
-            values if self == (1, 0) else np.asarray(values, "float64") * self.scale + self.offset
+            values
+            if self == Conversion()
+            else np.asarray(values, "float64") * self.scale + self.offset
         )
 
 
@@ -103,6 +119,12 @@ def _width(values: np.ndarray, centre: float, deviation: float) -> float:
     """The RMS distance from the mean in deviations, with the furthest twentieth drawn in."""
     distance = abs(values - centre) / deviation
     return float(np.sqrt(np.mean(np.minimum(distance, np.quantile(distance, 0.95)) ** 2)))
+
+
+def _fits_well(values: np.ndarray, centre: float, deviation: float) -> bool:
+    """A steady gale at one station does not, in any unit, since it varies too little."""
+    scatter = _width(values, float(np.median(values)), deviation)
+    return scatter > FITS[0] and _width(values, centre, deviation) < FITS[1]
 
 
 def _likeliest(
@@ -161,8 +183,8 @@ def check_unit(
     if not (misfit or stated) and len(values) >= FEW and np.median(abs(values)) > 0:
         misfit = np.quantile(abs(values), 0.99) < TINY * np.hypot(centre, deviation)
     if not (misfit or stated) and len(values) >= MANY and _width(values, centre, spread) > WIDE:
-        widths = [_width(each(values), centre, spread) for each in _other_units(unit).values()]
-        misfit = any(FITS[0] < width < FITS[1] for width in widths)
+        others = (convert(values) for convert in _other_units(unit).values())
+        misfit = any(_fits_well(other, centre, spread) for other in others)
     if misfit:
         low, high = np.quantile(values, [0.1, 0.9])
         raise InputError(

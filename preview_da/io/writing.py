@@ -86,7 +86,7 @@ def state_file(
     """
     domain, like = system.domain, combined(labels, system.domain, sizes.get("sample"))
     names = {ours: theirs for ours, theirs in like.names.items() if theirs != "member"}
-    ours = {dim: sizes[dim] for dim in ("member", "sample") if dim in sizes}
+    ours: dict[str, int] = {dim: sizes[dim] for dim in ("member", "sample") if dim in sizes}
     ours |= {"time": len(times)} | dict(zip(domain.dims, domain.shape, strict=True))
     dims = _order(like, ours)
     cells = {dim: domain.cells(dim, like.coords[dim]) for dim in domain.dims}

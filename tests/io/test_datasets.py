@@ -66,7 +66,7 @@ def test_hdf5_layouts(tmp_path, layout):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.rename(time="step"), "no time dimension"),
+        (lambda d: d.drop_vars("time").rename(time="step"), "no time dimension"),
         (lambda d: d.assign_coords(lat=d.lat**2), "evenly spaced"),
         (lambda d: d.isel(time=slice(10)), "too short"),
         (lambda d: d.expand_dims(level=2), "one or two space dimensions"),

@@ -27,7 +27,7 @@ def _axes(header: Any) -> dict[str, np.ndarray]:
     for n in range(header["NAXIS"], 1, -1):
         steps = np.arange(header[f"NAXIS{n}"]) + 1 - header.get(f"CRPIX{n}", 1)
         line = header.get(f"CRVAL{n}", 0) + steps * header.get(f"CDELT{n}", 1)
-        found[header[f"CTYPE{n}"].strip()] = line
+        found[header.get(f"CTYPE{n}", str(n)).strip()] = line
     return found
 
 
