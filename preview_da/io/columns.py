@@ -36,7 +36,7 @@ STATION: tuple[str, ...] = (
 )
 STATION += ("wmo", "wmo_id", "platform", "buoy", "sensor", "city", "location")
 FLAG = (*names.FLAG, *flags.TRUE_IS_GOOD, *flags.TRUE_IS_BAD)
-WITH_UNIT = re.compile(r"(.*?)\s*[(\[](.*)[)\]]")
+WITH_UNIT = re.compile(r"(.*?)\s*[(\[（](.*)[)\]）]")
 
 
 def name_and_unit(cell: str) -> tuple[str, str]:

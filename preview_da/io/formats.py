@@ -95,8 +95,8 @@ def _decoded(data: xr.Dataset, source: str) -> xr.Dataset:
                 or variable.dtype.kind not in "fiu"
             ):
                 raise InputError(f"{source}: the {key} of {name} must be one number, for numbers")
-        if name in data.dims and variable.ndim > 1 and variable.dtype.kind != "S":
-            raise InputError(f"{source}: the coordinate {name} must have one dimension")
+        if name in data.dims and variable.dims != (name,) and variable.dtype.kind != "S":
+            raise InputError(f"{source}: the coordinate {name} must lie along that dimension alone")
     try:
         monthly = {
             name: _months_decoded(variable)

@@ -19,7 +19,9 @@ PLAUSIBLE = 5.0  # Deviations from the mean within which a value like a code may
 def looks_like_code(values: Any) -> np.ndarray:
     """Whether each value, in the unit of its file, is one that networks write for "missing"."""
     size = np.minimum(abs(np.asarray(values)), 2 * HUGE).astype("float32")
-    return np.isin(size, CODES) | (size >= HUGE)
+    found = np.array(size >= CODES[0])
+    found[found.copy()] = np.isin(size[found], CODES) | (size[found] >= HUGE)
+    return found
 
 
 def is_code_for_error(values: Any) -> np.ndarray:

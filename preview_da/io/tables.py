@@ -18,10 +18,12 @@ MISSING = {"", "nan", "na", "n/a", "#n/a", "n.a.", "null", "none", "<na>", "nat"
 MISSING |= {"-", "--", "---", "–", "—", "?", ".", "mm", "nd", "*", "**", "***", "****", "/", "//"}
 MAX_BYTES = 2**28
 MAX_COLUMNS = 2_000
+MAX_CELLS = 2**28
 MAX_TITLE = 1_000  # Lines above the header.
 SPARE_COLUMNS = 8  # Empty cells that a row may have beyond the header's.
 SEPARATORS = ",;\t| "
 ENCODINGS = ["utf-8", "windows-1252"]  # In this order, unless a byte order mark says otherwise.
+TOO_MANY = "there are more cells than columns"
 END = "\x01"  # Put after each line as one more cell, which shows how many the line had.
 
 
@@ -76,6 +78,8 @@ def read_text(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     check_bytes(path)
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty")
     return UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup or ""
 
 
@@ -99,28 +103,20 @@ def _header(line: str) -> tuple[str, list[str]]:
 
 def _parse(body: str, separator: str, width: int, first: int, name: str) -> pd.DataFrame:
     """Every line of `body`, the first of which is line `first`, with `END` after its cells."""
-    marked = body.replace("\n", f"{separator}{END}\n")
+    width += SPARE_COLUMNS
+    if width * body.count("\n") > MAX_CELLS:
+        raise InputError(f"{name} has more than the limit of {MAX_CELLS:,} cells")
+    # A full first line keeps pandas from taking a long row's first cells for an index.
+    text = separator.join([END] * width) + "\n" + body.replace("\n", f"{separator}{END}\n")
     spaces = {"sep": r"\s+"} if separator == " " else {"sep": separator, "skipinitialspace": True}
     try:
-        cells = pd.read_csv(
-            io.StringIO(separator.join(map(str, range(width + SPARE_COLUMNS))) + "\n"
-            + separator.join([END] * (width + SPARE_COLUMNS)) + "\n" + marked),
-            dtype=object,
-            na_filter=False,
-            **spaces,
-        ).iloc[1:]  # fmt: skip
+        cells = pd.read_csv(io.StringIO(text), header=None, dtype=object, na_filter=False, **spaces)
     except pd.errors.ParserError as error:
         place = re.search(r"(line|row) (\d+)", str(error))
-        line = f", line {int(place[2]) + first - 2 - (place[1] == 'line')}" if place else ""
-        problem = (
-            "a quote is never closed"
-            if "EOF" in str(error)
-            else "there are more cells than columns"
-        )
+        line = f", line {int(place[2]) + first - 1 - (place[1] == 'line')}" if place else ""
+        problem = "a quote is never closed" if "EOF" in str(error) else TOO_MANY
         raise InputError(f"{name}{line}: {problem}") from error
-    cells.columns = pd.RangeIndex(cells.shape[1])
-    cells.index = pd.RangeIndex(first, first + len(cells))
-    return cells
+    return cells.iloc[1:].set_axis(pd.RangeIndex(first, first + len(cells) - 1))
 
 
 def _check_quotes(cells: pd.DataFrame, separator: str, width: int, name: str) -> pd.DataFrame:
@@ -155,7 +151,7 @@ def _below(body: str, header: list[str], separator: str, first: int, name: str) 
             columns[column] = pd.Series(text[index], cells.index, object)
     if (filled > width).any():
         line = cells.index[np.argmax(filled > width)]
-        raise InputError(f"{name}, line {line}: there are more cells than columns")
+        raise InputError(f"{name}, line {line}: {TOO_MANY}")
     table = Table(name, header[:width], pd.DataFrame(columns), lengths, separator)
     repeated = (columns[width - 1] == header[width - 1]) & (
         columns[0].str.lstrip("# ") == header[0]

@@ -106,6 +106,9 @@ LAYOUTS = {
         slp=(s.slp / 100).assign_attrs(units="hPa", noise_std=0.005)
     ),
     "variances": lambda s, w, t: t.drop(columns="std").assign(error_variance=0.25),
+    "variances with a unit": lambda s, w, t: w.drop(columns="std").assign(
+        **{"slp_variance (hPa2)": 0.005**2, "t2m_variance (K^2)": 0.25}
+    ),
     "parts of dates": lambda s, w, t: w.drop(columns="time").assign(
         year=2020, month=1, day=w.time.dt.day, hour=w.time.dt.hour
     ),
@@ -245,6 +248,13 @@ def test_several_levels_are_refused(globe, long, series):
     for source in (pd.concat([long.assign(level=x) for x in (1, 2)]), series.expand_dims(level=2)):
         with pytest.raises(InputError, match="evels are not supported"):
             opened(source, globe)
+
+
+def test_a_grid_with_two_dimensional_positions_is_refused(globe, grid):
+    lat, lon = (x.variable for x in xr.broadcast(grid.lat, grid.lon))
+    data = grid.drop_vars(["lat", "lon"]).assign_coords(latitude=lat, longitude=lon)
+    with pytest.raises(InputError, match="two-dimensional"):
+        opened(data.rename(lat="j", lon="i"), globe)
 
 
 def test_only_a_stated_zero_is_exact(globe, long, grid):
@@ -437,8 +447,8 @@ def test_pending_reports_continue_and_corrections_replace_them(globe, weather, g
         pending = stored(opened(early, globe).pending())
         both = opened(second.isel(time=slice(2, None)), globe).after(pending, globe.domain)
         assert_true(both, globe, weather, count)
-    empty = stored(both.where(both.times < 0).pending())
-    assert both.after(empty, globe.domain).fingerprint == both.fingerprint
+        empty = stored(both.where(both.times < 0).pending())
+        assert both.after(empty, globe.domain).fingerprint == both.fingerprint
 
 
 def test_pending_reports_in_the_first_layout_continue(globe, weather, grid, long):

@@ -46,7 +46,8 @@ def test_a_table_reads_the_same_in_every_form(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no header"),
+        ("", "is empty"),
+        ("Stations", "no header"),
         (CLEAN.split()[0], "no observed value"),
         (CLEAN.replace("y,", "z,"), "a column for y: line 1 has time, x, z"),
         (CLEAN.replace("std", "value"), "could each be the value"),
