@@ -58,6 +58,8 @@ def _coordinates(times: np.ndarray, labels: Labels, domain: Domain) -> xr.Datase
 def _order(labels: Labels, sizes: dict[str, int]) -> list[str]:
     """The file's dimensions: members, those that the input lacks, and then the input's."""
     theirs = [dim for dim in labels.dims if dim in sizes and dim != "member"]
+    if "time" not in theirs:
+        theirs.insert(theirs[0] == "sample", "time")
     return [dim for dim in sizes if dim not in theirs] + theirs
 
 

@@ -192,6 +192,12 @@ def test_output_follows_its_input_and_reads_back(weather, globe):
     assert domain_of(extras).fields == ("T2M", "slp")
 
 
+def test_time_follows_the_samples_of_a_state_that_has_no_such_dimension(weather, globe):
+    states = read_states(weather.isel(time=0).expand_dims(sample=2), globe)
+    result = written(globe, states, states.labels, sizes={"sample": 2})
+    assert result.t2m.dims == ("sample", "time", "lat", "lon")
+
+
 def test_output_is_cf_and_netcdf4_masks_its_land(tmp_path, weather, globe):
     netcdf = pytest.importorskip("netCDF4")
     states = read_states(weather, globe, frames="last")
