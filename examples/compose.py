@@ -41,10 +41,14 @@ def main() -> dict[str, float]:
     def energy(x0: Array, weights: tuple[Forecaster, Controller]) -> Array:
         return jnp.mean(analyse(weights, key, x0, seen[:4])[-1] ** 2) / 2
 
-    sensitivity = jax.jit(jax.grad(energy))(truth[0], weights)
+    value_and_gradient = jax.jit(jax.value_and_grad(energy))
+    gradient = value_and_gradient(truth[0], weights)[1]
+    step = 0.02 * gradient / jnp.linalg.norm(gradient)
+    above, below = (value_and_gradient(truth[0] + x, weights)[0] for x in (step, -step))
     return {
         "rmsd": float(jnp.sqrt(jnp.mean(error**2))),
-        "sensitivity": float(jnp.linalg.norm(sensitivity)),
+        "slope": float(jnp.linalg.norm(gradient)),
+        "finite_difference": float((above - below) / 0.04),
     }
 
 

@@ -1,7 +1,7 @@
 """The space that a grid covers: one answer for networks, covariances, localisation and scores."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 
 import jax.numpy as jnp
@@ -16,15 +16,23 @@ class Geometry:
     """A box of `shape` cells, each of whose axes is `periodic` or ends in walls.
 
     Positions `[..., axis]` and distances are in cells, and cell `i` of an axis lies at `i`.
+    `stretch[axis][cell]` scales the cells' areas, as the cosine of latitude does.
     """
 
     shape: tuple[int, ...]
     periodic: tuple[bool, ...]
+    stretch: tuple[tuple[float, ...], ...] | None = None
 
     @cached_property
     def basis(self) -> Basis:
         """The modes in which a field that is the same everywhere has independent amplitudes."""
         return Basis(self.shape, self.periodic)
+
+    @property
+    def areas(self) -> np.ndarray:
+        """Of each cell, as a multiple of their mean."""
+        areas = reduce(np.multiply.outer, self.stretch or map(np.ones, self.shape), np.ones(()))
+        return areas / areas.mean()
 
     @property
     def cells(self) -> Array:

@@ -35,7 +35,9 @@ def programs(variant):
     examples = episodes(data, curriculum, observers(curriculum, SYSTEM, 1.0), 15, 2, SYSTEM)(0)
 
     def method(params, forecaster, _):
-        return preview_control(forecaster.sampler(), Controller(params, design).policy(forecaster))
+        return preview_control(
+            forecaster.sampler(), Controller(params, design).policy(forecaster, training=True)
+        )
 
     def step(loss, params, batch, carry=None):
         state = jax.eval_shape(partial(init_state, schedule=schedule), params, carry=carry)

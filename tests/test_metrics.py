@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preview_da import metrics
+from preview_da.basis import Basis
 from preview_da.systems.kolmogorov import kolmogorov
 
 
@@ -18,6 +19,14 @@ def test_calibrated_gaussian_ensembles(size):
 def test_the_spectrum_sums_to_the_energy(nx, ny, seed):
     x = np.random.default_rng(seed).normal(size=(3, nx, ny, 2))
     assert metrics.spectrum(x, 2).sum() == pytest.approx((x**2).sum(-1).mean() / 2)
+
+
+def test_the_spectrum_between_walls_sees_no_jump_at_the_ends():
+    """One and a half waves of a cosine, which wrapping around would spread over every shell."""
+    x = np.cos(3 * np.pi * (np.arange(32) + 0.5) / 32)[None, :, None]
+    np.testing.assert_allclose(
+        metrics.spectrum(x, Basis((32,), (False,))), np.eye(17)[2] / 4, atol=1e-9
+    )
 
 
 def test_decorrelation_counts_frames_before_the_first_drop():

@@ -7,7 +7,7 @@ import pytest
 from examples import compose, own_operator
 from preview_da import metrics
 from preview_da.generative.sampler import as_transition
-from preview_da.io.models import shipped, shipped_flow
+from preview_da.io.models import shipped
 from preview_da.io.weights import SHIPPED
 from preview_da.systems.base import trajectory
 from preview_da.systems.kolmogorov import kolmogorov
@@ -17,18 +17,18 @@ KEY = jax.random.key(99)
 
 
 @pytest.fixture(scope="module")
-def truth():
-    return np.asarray(trajectory(KEY, kolmogorov().simulator, 100))
+def climate():
+    """Three trajectories, since the energy of one takes some 50 frames to change."""
+    simulate = jax.jit(lambda key: trajectory(key, kolmogorov().simulator, 200))
+    return np.stack([simulate(key) for key in jax.random.split(KEY, 3)])
 
 
 @pytest.mark.parametrize("hybrid", [False, True])
-def test_a_free_run_keeps_the_simulator_s_climate_and_one_step_is_calibrated(truth, hybrid):
+def test_a_free_run_keeps_the_simulator_s_climate_and_one_step_is_calibrated(climate, hybrid):
+    truth = climate[0]
     forecaster, _ = shipped("kolmogorov", hybrid)
     run = jax.jit(lambda f, key, x: rollout(key, as_transition(f.sampler()), x, 1000))
-    prior = shipped_flow("kolmogorov").prior()  # It holds the spectrum of the simulated data.
-    like_data = jax.vmap(lambda key: prior.state(prior.white(key) * prior.power**0.5))
-    states = run(forecaster, KEY, truth[0]), like_data(jax.random.split(KEY, 1000))
-    ours, theirs = (metrics.spectrum(x, 2) for x in states)
+    ours, theirs = (metrics.spectrum(x, 2) for x in (run(forecaster, KEY, truth[0]), climate))
     assert ours.sum() == pytest.approx(theirs.sum(), rel=0.2)
     # The largest scales trade energy too slowly for one run to resolve each shell.
     assert ours[1:4].sum() == pytest.approx(theirs[1:4].sum(), rel=0.2)
@@ -41,12 +41,13 @@ def test_a_free_run_keeps_the_simulator_s_climate_and_one_step_is_calibrated(tru
 
 
 def test_the_weights_stay_small():
-    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 40e6
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 30e6
 
 
 def test_the_example_of_jit_vmap_and_grad():
     results = compose.main()
-    assert results["rmsd"] < 0.01 and 1e-4 < results["sensitivity"] < 1
+    assert results["rmsd"] < 0.01
+    assert results["slope"] == pytest.approx(results["finite_difference"], rel=0.02)
 
 
 def test_the_example_of_training_for_an_operator():

@@ -1,6 +1,7 @@
 """The shape that every sequential method has, and the scan that runs one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -58,6 +59,7 @@ def advance(
 
 
 def begin(key: Array, method: Assimilator, x0: Array) -> Any:
+    """The state from which `advance` starts under the same `key`."""
     return method.init(jax.random.fold_in(key, 0), x0)
 
 
@@ -76,6 +78,25 @@ def free_forecast(transition: Transition) -> Assimilator:
         return x, Info(x, {})
 
     return Assimilator(lambda key, x0: x0, step)
+
+
+class Keeping(NamedTuple):
+    """A method's `current` state, and the one `kept` when `steps_left` reached zero."""
+
+    current: Any
+    kept: Any
+    steps_left: Any
+
+
+def keeping(method: Assimilator) -> Assimilator:
+    """`method` on a `Keeping`, so that one scan also gives a state from its middle."""
+
+    def step(key: Array, state: Keeping, window: Observations) -> tuple[Keeping, Info]:
+        current, info = method.step(key, state.current, window)
+        due = partial(jnp.where, state.steps_left == 1)
+        return Keeping(current, jax.tree.map(due, current, state.kept), state.steps_left - 1), info
+
+    return method._replace(step=step)
 
 
 def shift_in(rows: Array, last: Array) -> Array:

@@ -11,23 +11,43 @@ from preview_da.generative.sampler import Control, Sampler, controlled, draw
 from preview_da.observations.streams import Observations
 
 
-class Policy(NamedTuple):
-    """`survey(context, window, position) -> preview` once a frame, then `control` each substep.
+class Memory(NamedTuple):
+    """How a policy carries a pytree from frame to frame.
 
-    `position` counts the frames made since the last arrival. `visible` hides the arrivals past
-    that lead, for a look-ahead that is traced.
+    init(x0) -> memory
+    update(memory, preview, window) -> memory, after the frame that `window` begins with
     """
 
-    survey: Callable[[Any, Observations, Array], Any]
+    init: Callable[[Array], Any]
+    update: Callable[[Any, Any, Observations], Any]
+
+
+SINCE_ARRIVAL = Memory(
+    lambda x0: jnp.zeros((), "int32"),
+    lambda frames, preview, window: jnp.where(window.arrived[0], 0, frames + 1),
+)
+"""The simplest memory: how many frames have been made since the last arrival."""
+
+
+class Policy(NamedTuple):
+    """`survey(context, window, memory) -> preview` once a frame, then `control` each substep.
+
+    `visible` hides the arrivals past that lead, for a look-ahead that is traced.
+    """
+
+    survey: Callable[[Any, Observations, Any], Any]
     control: Control
     gamma: float
     lookahead: int
     visible: Array | None = None
+    memory: Memory = SINCE_ARRIVAL
 
 
 class ControlState(NamedTuple):
+    """The last frame made, and the policy's memory."""
+
     x: Array
-    position: Array
+    memory: Any
 
 
 def preview_control(sampler: Sampler, policy: Policy) -> Assimilator:
@@ -37,6 +57,9 @@ def preview_control(sampler: Sampler, policy: Policy) -> Assimilator:
     `jit` drops when nothing uses it.
     """
 
+    def init(key: Array, x0: Array) -> ControlState:
+        return ControlState(x0, policy.memory.init(x0))
+
     def step(key: Array, state: ControlState, window: Observations) -> tuple[ControlState, Info]:
         if policy.visible is not None:
             window = window.only(jnp.arange(window.frames) <= policy.visible)
@@ -45,9 +68,9 @@ def preview_control(sampler: Sampler, policy: Policy) -> Assimilator:
             return jnp.where(window.arrived.any(), policy.control(*inputs), 0)
 
         context = sampler.prepare(state.x)
-        preview = policy.survey(context, window, state.position)
+        preview = policy.survey(context, window, state.memory)
         x, energy = draw(key, controlled(sampler, control, policy.gamma), (context, preview))
         info = Info(x, {"energy": energy.sum(), "prior": draw(key, sampler, context)[0]})
-        return ControlState(x, jnp.where(window.arrived[0], 0, state.position + 1)), info
+        return ControlState(x, policy.memory.update(state.memory, preview, window)), info
 
-    return Assimilator(lambda key, x0: ControlState(x0, jnp.array(0)), step, policy.lookahead)
+    return Assimilator(init, step, policy.lookahead)

@@ -1,5 +1,12 @@
-"""The learned policy: what the control network sees, and in which units."""
+"""The learned policy, as a pipeline that runs once a frame:
 
+    innovations -> first analysis -> message -> transport to the present -> plan
+
+The head then turns the plan into each substep's control. Sizes are in errors of one forecast, and
+the networks see everything divided by its size, so that one controller serves errors of any size.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,41 +17,47 @@ import numpy as np
 from jax import Array
 
 from preview_da.assimilation.control import Policy
+from preview_da.assimilation.innovations import Innovations, innovations
+from preview_da.generative.backbone import Backbone, Context, Forecasting
 from preview_da.generative.ddim import MAX_LOG_SNR
-from preview_da.generative.forecaster import Context, Forecaster
 from preview_da.generative.sampler import Level
 from preview_da.networks.controller import ControlNet
-from preview_da.observations.operators import adjoint
-from preview_da.observations.preview import lifting, look_ahead, nearest
-from preview_da.observations.quality import screened, value_scale
+from preview_da.observations.preview import Preview, look_ahead, nearest
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
+from preview_da.settings.training import Design
+from preview_da.systems.base import identity
 
-WINDOW = 16  # Leads and positions are measured in windows of this many frames.
-FLOOR = 0.3  # The least error of a value in the first analysis, relative to the innovations.
+LONGEST_WAIT = 16  # Frames since the last arrival. Training meets no longer wait.
+LEAST_ERROR = 0.3  # Of a value in the first analysis, relative to the innovations.
+# These bring the networks' scalars and channels to order one.
+FRAME, QUEUE_PLACE = (
+    1 / 4,
+    2,
+)  # A frame's worth, and how many frames a place in the queue counts as.
+LOG_SIZE, LOG_DENSITY, LOG_NOISE = 1 / 3, 1 / 4, 1 / 8
+MOST_LOG_NOISE = 12
+INCREMENT_GAIN = 3
+SNR_GAIN = 3 / MAX_LOG_SNR
+# The share of the stated variance that innovations are taken to hold, and the range of the rest.
+NOISE_SHARE, EXCESS = 0.8, (0.05, 20)
 
 
-@dataclass(frozen=True)
-class Design:
-    """The controller acts while an arrival lies within `lookahead` frames.
+class Analysis(NamedTuple):
+    """An arrival's `increment`, with its features, and the `amplitudes` of the patterns behind it.
 
-    It reads the values of the nearest `arrivals` within `reach` frames, each of which costs a
-    forecast to its time. Without `innovation` it has only the paper's five inputs. An
-    `adaptive` controller trains at every look-ahead up to its own, and is told which it has.
-    `patterns` is the size of a learned error covariance, under which each arrival is first
-    analysed. Noisy observations need one.
+    Without a learned covariance, both have no channels.
     """
 
-    lookahead: int = 15
-    reach: int = 2
-    arrivals: int = 1
-    innovation: bool = True
-    adaptive: bool = False
-    patterns: int = 0
-    gamma: float = 1.0
-    reader_widths: tuple[int, ...] = (24, 32, 32)
-    planner_widths: tuple[int, ...] = (16, 24)
-    head_width: int = 16
+    increment: Array
+    amplitudes: Array
+
+
+class Message(NamedTuple):
+    """What one arrival says, on the grid: the reader's channels and the first analysis."""
+
+    reading: Array
+    analysis: Analysis
 
 
 class Plan(NamedTuple):
@@ -54,6 +67,150 @@ class Plan(NamedTuple):
     scalars: Array
 
 
+@dataclass(frozen=True)
+class Pipeline:
+    """The stages, for a bound `network` that looks `horizon` frames ahead.
+
+    `hold` is applied to the values whose gradient training leaves out.
+    """
+
+    network: Any
+    design: Design
+    backbone: Backbone
+    horizon: int | Array
+    hold: Callable[[Any], Any] = identity
+
+    @property
+    def _horizon_scalars(self) -> Array:
+        share = self.horizon / max(self.design.lookahead, 1)
+        return jnp.array([share] if self.design.adaptive else [])
+
+    def timing(self, preview: Preview, waited: Array) -> Array:
+        """`[arrival, scalar]`: its lead and the wait, then the gap before it and its place."""
+        leads = preview.leads
+        frames = [leads, jnp.full_like(leads, waited)]
+        if self.design.patterns:
+            frames += [jnp.diff(leads, prepend=-1 - waited), QUEUE_PLACE * jnp.arange(len(leads))]
+        return FRAME * jnp.stack(frames, 1)
+
+    def _scalars(self, seen: Innovations, size: Array, timing: Array) -> Array:
+        noise = (-jnp.log(seen.precision)).clip(0, MOST_LOG_NOISE)
+        traits = LOG_SIZE * jnp.log(size), LOG_DENSITY * jnp.log(seen.density), LOG_NOISE * noise
+        scalars = jnp.concatenate([jnp.stack(traits), timing, self._horizon_scalars])
+        if not self.design.patterns:
+            return scalars
+        # How far the innovations exceed their stated noise tells how wrong the forecast is.
+        excess = (size**2 * seen.precision - NOISE_SHARE).clip(*EXCESS)
+        return jnp.append(scalars, LOG_SIZE * jnp.log(excess))
+
+    def first_analysis(self, seen: Innovations, size: Array, scalars: Array) -> tuple[Array, Array]:
+        """The increment under the learned covariance, in units of `size`, and its amplitudes."""
+        backbone, x = self.backbone, self.hold(seen.x)
+        deviations = size * backbone.relative_error
+        unit = deviations * backbone.scales.state
+        weights = seen.arrival.precision(LEAST_ERROR * deviations * seen.spread)
+        return self.network.solve(
+            backbone.system.with_features(backbone.scales.normalise(x)),
+            scalars,
+            unit * seen.pull_back(weights * seen.arrival.innovation(x)),
+            lambda change: unit * seen.pull_back(weights * seen.project(unit * change)),
+        )
+
+    def message(self, arrival: Observations, x: Array, timing: Array) -> tuple[Message, Array]:
+        """What `arrival` says of the forecast `x` for its time, and the size that this is in."""
+        backbone, scales = self.backbone, self.backbone.scales
+        seen = innovations(backbone, arrival, x, self.hold)
+        error, size = backbone.relative_error * scales.state, jnp.ones((), x.dtype)
+        values = seen.misfit(jnp.broadcast_to(scales.centre, x.shape)) / scales.state
+        channels = [values, seen.coverage]
+        if self.design.innovation:
+            misfit = seen.misfit(x) / error
+            size = self.hold(seen.size(misfit))
+            channels += [misfit / size, backbone.features(x)]
+        scalars, analysis = self._scalars(seen, size, timing), Analysis(x[..., :0], x[..., :0])
+        if self.design.patterns:
+            increment, amplitudes = self.first_analysis(seen, size, scalars)
+            analysis = Analysis(
+                INCREMENT_GAIN * backbone.system.with_features(increment), amplitudes
+            )
+            left_over = seen.misfit(x + size * error * increment) / error / size
+            channels += [analysis.increment, left_over]
+        return Message(self.network.read(jnp.concatenate(channels, -1), scalars), analysis), size
+
+    def transport(self, message: Message, size: Array, drift: Array) -> tuple[Message, Array]:
+        """`message` in forecast errors, read where each of today's cells has drifted to by then."""
+        size = jnp.minimum(size, 1 / self.backbone.relative_error)  # At most the state's own size.
+        parts, structure = jax.tree.flatten(message)
+        moved = size * self.backbone.system.domain.geometry.read(jnp.concatenate(parts, -1), drift)
+        ends = np.cumsum([part.shape[-1] for part in parts])
+        return structure.unflatten(jnp.split(moved, ends[:-1], -1)), size
+
+    def _silence(self, x: Array) -> Message:
+        """The message of an arrival that is not there."""
+        patterns = self.design.patterns
+        increment = self.backbone.system.with_features(x).shape[-1] if patterns else 0
+        widths = Message(self.network.readings, Analysis(increment, patterns))  # type: ignore[arg-type]
+        return jax.tree.map(lambda width: jnp.zeros((*x.shape[:-1], width)), widths)
+
+    def messages(self, context: Context, preview: Preview, timing: Array) -> tuple[list, Array]:
+        """Each arrival's message at the present frame, and the size of the nearest."""
+        design, backbone = self.design, self.backbone
+        leads = jnp.where(preview.active & design.innovation, preview.leads, 0)
+        furthest = min(design.reach, design.lookahead) * design.innovation
+        states, drifts = look_ahead(
+            backbone.system, backbone.mean, context.mean, leads, furthest, self.hold
+        )
+
+        def read(slot: int) -> tuple[Message, Array]:
+            message, size = self.message(preview.arrivals[slot], states[slot], timing[slot])
+            return self.transport(message, size, drifts[slot])
+
+        silent = self._silence(context.mean), jnp.ones(())
+        messages, sizes = zip(
+            *(
+                jax.lax.cond(preview.active[slot], lambda slot=slot: read(slot), lambda: silent)
+                for slot in range(design.arrivals)
+            ),
+            strict=True,
+        )
+        return list(messages), sizes[0]
+
+    def plan(self, context: Context, messages: list[Message], size: Array, scalars: Array) -> Plan:
+        """The frame's correction, from its `messages` and the state."""
+        analyses = [part / size for message in messages for part in message.analysis]
+        reading = sum(message.reading for message in messages) / size
+        state = self.backbone.scales.normalise(context.state)
+        channels = jnp.concatenate([*analyses, reading, state, context.condition], -1)
+        increment = messages[0].analysis.increment[..., : state.shape[-1]] / size
+        return Plan(size * self.network.plan(channels, scalars, increment), scalars)
+
+    def survey(self, context: Context, window: Observations, waited: Array) -> Plan:
+        """All the stages, for the frame that `window` begins with."""
+        design, waited = self.design, jnp.minimum(waited, LONGEST_WAIT)
+        near = window[: design.reach + 1]
+        preview = nearest(near.padded(max(design.arrivals - near.frames, 0)), design.arrivals)
+        timing = self.timing(preview, waited)
+        if self.network.is_initializing():  # Flax cannot create weights inside a branch.
+            self.message(preview.arrivals[0], context.mean, timing[0])
+        messages, size = self.messages(context, preview, timing)
+        now = FRAME * jnp.argmax(window.arrived), FRAME * waited, LOG_SIZE * jnp.log(size)
+        scalars = [jnp.stack(now), self._horizon_scalars]
+        if design.patterns:
+            scalars.append(FRAME * (preview.active * preview.leads)[1:])
+        return self.plan(context, messages, size, jnp.concatenate(scalars))
+
+    def head(self, z: Array, level: Level, context: Context, plan: Plan, u_prev: Array) -> Array:
+        """One substep's control."""
+        scalars = jnp.append(plan.scalars, jnp.tanh(SNR_GAIN * level.log_snr))
+        return self.network.head(z, plan.correction, self.hold(u_prev), scalars)
+
+
+def _network(design: Design, backbone: Backbone) -> ControlNet:
+    domain = backbone.system.domain
+    widths = design.reader_widths, design.planner_widths, design.head_width
+    return ControlNet(len(domain.fields), domain.basis, design.patterns, *widths)
+
+
 @flax.struct.dataclass
 class Controller:
     """A pytree whose leaves are the weights: pass it to `jit` as an argument."""
@@ -61,130 +218,36 @@ class Controller:
     params: Any
     design: Design = flax.struct.field(pytree_node=False)
 
-    def policy(self, forecaster: Forecaster, lookahead: int | Array | None = None) -> Policy:
-        """`lookahead` shortens the design's, down to 0 for filtering. It may be traced."""
-        network = _network(self.design, forecaster).bind(self.params)
-        return _policy(network, self.design, forecaster, lookahead)
+    def policy(
+        self, forecaster: Forecasting, lookahead: int | Array | None = None, training: bool = False
+    ) -> Policy:
+        """`lookahead` shortens the design's, down to 0 for filtering. It may be traced.
 
-
-def _network(design: Design, forecaster: Forecaster) -> ControlNet:
-    domain = forecaster.system.domain
-    widths = design.reader_widths, design.planner_widths, design.head_width
-    return ControlNet(len(domain.fields), domain.basis, design.patterns, *widths)
-
-
-def _policy(
-    network: Any, design: Design, forecaster: Forecaster, horizon: int | Array | None = None
-) -> Policy:
-    horizon = design.lookahead if horizon is None else horizon
-    told = jnp.array([horizon / max(design.lookahead, 1)] * design.adaptive)
-    system, scales, mean = forecaster.system, forecaster.scales, forecaster.mean()
-    unit = forecaster.relative_error
-
-    def analyse(
-        arrival: Observations, x: Array, spread: Array, size: Array, scalars: Array
-    ) -> tuple[Array, Array]:
-        """The increment under the learned covariance, in `size` deviations, and its amplitudes."""
-        x, step = jax.lax.stop_gradient(x), size * scales.state
-        weights = arrival.precision(FLOOR * size * spread)
-        project, pull_back = jax.linearize(arrival.measure, x)[1], adjoint(arrival.measure, x)
-        return network.solve(
-            system.with_features(forecaster.normalise(x)),
-            scalars,
-            step * pull_back(weights * arrival.innovation(x)),
-            lambda change: step * pull_back(weights * project(step * change)),
-        )
-
-    def read(arrival: Observations, x: Array, drift: Array, when: Array) -> tuple[Array, Array]:
-        """One arrival's message at the present frame, in residuals, and its size.
-
-        The first analysis, if there is one, follows the reader's channels.
+        For `training`, gradients leave out the forecasts to future arrivals, the previous control,
+        the innovations' size and the state behind the covariance. Otherwise they are exact.
         """
-        spread = value_scale(arrival.measure, scales.centre, scales.state, x.shape)
-        arrival = screened(arrival, x, spread)
-        count = jnp.maximum(arrival.mask.sum(), 1)
-        precision = arrival.precision(floor=unit * spread) * (unit * spread) ** 2
-        typical = jnp.maximum(precision.sum(), 1e-12) / count
-        lift = lifting(arrival, precision / typical, x)
-
-        def misfit(x: Array) -> Array:
-            return lift(arrival.innovation(x)) / scales.state
-
-        coverage = lift(jnp.ones(arrival.mask.shape))
-        channels = [misfit(jnp.broadcast_to(scales.centre, x.shape)), coverage]
-        size, solved = jnp.ones((), x.dtype), []
-        if design.innovation:
-            lifted = misfit(x) / unit
-            size = jnp.sqrt(jnp.sum(lifted**2) / (jnp.sum(coverage**2) + 1e-6) + 1e-2)
-            size = jax.lax.stop_gradient(size)
-            channels += [lifted / size, forecaster.describe(x)]
-        noise = -jnp.log(typical)
-        traits = jnp.stack([jnp.log(size) / 3, jnp.log(count / x.size) / 4, noise.clip(0, 12) / 8])
-        scalars = jnp.concatenate([traits, when, told])
-        if design.patterns:
-            # How far the innovations exceed their stated noise tells how wrong the forecast is.
-            scalars = jnp.append(scalars, jnp.log((size**2 * typical - 0.8).clip(0.05, 20)) / 3)
-            increment, amplitudes = analyse(arrival, x, spread, size * unit, scalars)
-            solved = [3 * system.with_features(increment), amplitudes]
-            left = misfit(x + size * unit * scales.state * increment) / unit / size
-            channels += [solved[0], left]
-        message = jnp.concatenate(
-            [network.read(jnp.concatenate(channels, -1), scalars), *solved], -1
+        design, backbone = self.design, forecaster.backbone()
+        horizon = design.lookahead if lookahead is None else lookahead
+        hold = jax.lax.stop_gradient if training else identity
+        stages = Pipeline(
+            _network(design, backbone).bind(self.params), design, backbone, horizon, hold
         )
-        size = jnp.minimum(size, 1 / unit)  # No correction needs to exceed the state's own size.
-        return size * system.domain.geometry.read(message, drift), size
-
-    def survey(context: Context, window: Observations, position: Array) -> Plan:
-        near = window[: design.reach + 1]
-        preview = nearest(near.padded(max(design.arrivals - near.frames, 0)), design.arrivals)
-        leads = jnp.where(preview.active & design.innovation, preview.leads, 0)
-        states, drifts = look_ahead(system, mean, context.mean, leads)
-        position = jnp.minimum(position, WINDOW)
-        times = [preview.leads, jnp.full_like(leads, position)]
-        if design.patterns:  # The gap before each arrival, and its place in the queue.
-            times += [jnp.diff(preview.leads, prepend=-1 - position), 2 * jnp.arange(len(leads))]
-        when = jnp.stack(times, 1) * 4 / WINDOW
-        *grid, fields = context.mean.shape
-        solved = design.patterns and design.patterns + system.with_features(context.mean).shape[-1]
-        nothing = jnp.zeros((*grid, 2 * fields + solved))
-        messages, size = [nothing] * len(leads), jnp.ones(())
-        for slot in reversed(range(len(leads))):
-            inputs = preview.arrivals[slot], states[slot], drifts[slot], when[slot]
-            if network.is_initializing():  # Flax cannot create weights inside a branch.
-                messages[slot], size = read(*inputs)
-            else:
-                messages[slot], size = jax.lax.cond(
-                    preview.active[slot], read, lambda *_, size=size: (nothing, size), *inputs
-                )
-        lead = jnp.argmax(window.arrived)
-        scalars = jnp.stack([lead * 4 / WINDOW, position * 4 / WINDOW, jnp.log(size) / 3])
-        later = [(preview.active * when[:, 0])[1:]] if design.patterns else []
-        scalars = jnp.concatenate([scalars, told, *later])
-        channels = [message[..., 2 * fields :] / size for message in messages]
-        channels += [sum(message[..., : 2 * fields] for message in messages) / size]
-        channels += [forecaster.normalise(context.state), context.condition]
-        correction = network.plan(jnp.concatenate(channels, -1), scalars)
-        return Plan(size * correction, scalars)
-
-    def control(z: Array, level: Level, context: Context, plan: Plan, u_prev: Array) -> Array:
-        scalars = jnp.append(plan.scalars, jnp.tanh(3 * level.log_snr / MAX_LOG_SNR))
-        return network.head(z, plan.correction, u_prev, scalars)
-
-    if isinstance(horizon, int):
-        return Policy(survey, control, design.gamma, horizon)
-    return Policy(survey, control, design.gamma, design.lookahead, horizon)
+        if isinstance(horizon, int):
+            return Policy(stages.survey, stages.head, design.gamma, horizon)
+        return Policy(stages.survey, stages.head, design.gamma, design.lookahead, horizon)
 
 
-def init_controller(key: Array, design: Design, forecaster: Forecaster) -> Controller:
+def init_controller(key: Array, design: Design, forecaster: Forecasting) -> Controller:
     """A controller whose control is zero."""
-    x = np.zeros(forecaster.system.domain.state_shape, "float32")
+    backbone = forecaster.backbone()
+    x = np.zeros(backbone.system.domain.state_shape, "float32")
     window = jax.tree.map(jnp.asarray, Task(False, 1, 1).observe(x[None]))
-    context = forecaster.context(jnp.asarray(x), jnp.asarray(x))
-    level = jax.tree.map(lambda leaf: leaf[0], forecaster.sampler().levels)
+    context = backbone.sampler.prepare(jnp.asarray(x))
+    level = jax.tree.map(lambda leaf: leaf[0], backbone.sampler.levels)
 
     def once(network: ControlNet) -> Array:
-        policy = _policy(network, design, forecaster)
-        plan = policy.survey(context, window, jnp.array(0))
-        return policy.control(context.mean, level, context, plan, context.mean)
+        stages = Pipeline(network, design, backbone, design.lookahead)
+        plan = stages.survey(context, window, jnp.array(0))
+        return stages.head(context.mean, level, context, plan, context.mean)
 
-    return Controller(_network(design, forecaster).init(key, method=once), design)
+    return Controller(_network(design, backbone).init(key, method=once), design)

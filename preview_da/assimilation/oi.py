@@ -7,12 +7,11 @@ from jax.scipy.sparse.linalg import cg
 
 from preview_da.assimilation.base import Assimilator, Info
 from preview_da.assimilation.stationary import Covariance
-from preview_da.observations.operators import adjoint
 from preview_da.observations.streams import Observations
 from preview_da.transitions import Transition
 
 
-def interpolate(
+def analyse(
     x: Array,
     seen: Observations,
     background: Covariance,
@@ -23,11 +22,11 @@ def interpolate(
 
     Conjugate gradients solve to the relative residual `tolerance`, so the mask may change freely.
     """
-    weight, lift = jnp.sqrt(seen.precision(floor)), adjoint(seen.measure, x)
-    project = jax.linearize(seen.measure, x)[1]
+    weight, project = jnp.sqrt(seen.precision(floor)), jax.linearize(seen.measure, x)[1]
+    pull_back = jax.linear_transpose(project, x)
 
     def spread(a: Array) -> Array:
-        return background.apply(lift(weight * a))
+        return background.apply(pull_back(weight * a)[0])
 
     misfit = weight * seen.innovation(x)
     a, _ = cg(lambda a: a + weight * project(spread(a)), misfit, tol=tolerance, maxiter=200)
@@ -46,7 +45,7 @@ def optimal_interpolation(
         forecast = transition(key, x)
         x = jax.lax.cond(
             window.arrived[0],
-            lambda: interpolate(forecast, window[0], background, floor, tolerance),
+            lambda: analyse(forecast, window[0], background, floor, tolerance),
             lambda: forecast,
         )
         return x, Info(x, {"background": forecast})

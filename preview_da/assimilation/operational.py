@@ -5,29 +5,28 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Info
 from preview_da.assimilation.control import ControlState, Policy, preview_control
-from preview_da.assimilation.oi import interpolate
+from preview_da.assimilation.oi import analyse
 from preview_da.assimilation.stationary import Climate
-from preview_da.generative.forecaster import Forecaster
+from preview_da.assimilation.tracking import judge, pull
+from preview_da.generative.backbone import Forecasting
 from preview_da.generative.sampler import draw
-from preview_da.observations.quality import screened, unexplained, value_scale
+from preview_da.observations.quality import screened, value_scale
 from preview_da.observations.streams import Observations
+from preview_da.settings.training import Sampling
 from preview_da.transitions import frame_keys
 
-OFF_TRACK = 0.3  # Unexplained innovation, in deviations of the fields. Chance gives 1.4.
 FLOOR = 0.03  # Deviations added to the error of values that restart a run.
-PATIENCE = 3  # Arrivals off track in a row, after which the track counts as lost.
 
 
 class State(NamedTuple):
     """`frame` is the absolute index of `x`, and `seed` is this member's for its perturbations."""
 
     x: Any
-    position: Any
+    memory: Any
     frame: Any
     seed: Any
 
@@ -45,7 +44,7 @@ def _perturbed(window: Observations, state: State) -> Observations:
 
 def _restarted(climate: Climate, x: Array, arrival: Observations) -> Array:
     scale = value_scale(arrival.measure, climate.centre, climate.deviation, x.shape)
-    return interpolate(x, screened(arrival, x, scale), climate.covariance, FLOOR * scale)
+    return analyse(x, screened(arrival, x, scale), climate.covariance, FLOOR * scale)
 
 
 def cold_start(climate: Climate, shape: tuple[int, ...], arrival: Observations) -> Array:
@@ -54,13 +53,13 @@ def cold_start(climate: Climate, shape: tuple[int, ...], arrival: Observations) 
 
 
 def operational(
-    forecaster: Forecaster,
+    forecaster: Forecasting,
     policy: Policy,
     climate: Climate | None = None,
     member: bool = False,
-    steps: int = 3,
-    eta: float = 0.0,
-    **options: Any,
+    steps: int = Sampling.steps,
+    eta: float = Sampling.eta,
+    **sampling: Any,
 ) -> Assimilator:
     """`preview_control` of the forecaster's sampler, which it equals while it is on track.
 
@@ -70,59 +69,33 @@ def operational(
     Given the `climate`, an arrival that finds the forecast off track corrects it by optimal
     interpolation with the covariance of the states, from where the controller takes over again.
 
-    The diagnostics of each frame are the number of values `used` and `rejected`, the RMS
-    `innovation` in deviations of the fields, whether the forecast was `off_track`, and the
-    `position` and `seed` that resume from it.
+    The diagnostics of each frame are those of `tracking.Verdict.summary`, and the `pull`.
     """
-    sampler, scales = forecaster.sampler(steps, eta, **options), forecaster.scales
-    # A forecast that is truly random misses by more, however well it started.
-    limit = jnp.clip(3.5 * forecaster.relative_error * forecaster.has_mean, OFF_TRACK, 1)
+    backbone = forecaster.backbone(steps=steps, eta=eta, **sampling)
+    sampler, around = backbone.sampler, backbone.around
 
     def step(key: Array, state: State, window: Observations) -> tuple[State, Info]:
         context = sampler.prepare(state.x)
-        scale = value_scale(window[0].measure, scales.centre, scales.state, state.x.shape)
         drawn, _ = draw(jax.random.fold_in(key, 2**31), sampler, context)
-        forecast = context.mean if forecaster.has_mean else drawn
-        arrival = screened(window[0], forecast, scale)
-        used, offered = arrival.mask.sum(), window.mask[0].sum()
-        misfit = jnp.where(2 * used < offered, jnp.inf, unexplained(arrival, forecast, scale))
-        off_track = misfit > limit
-        innovation = jnp.sqrt(jnp.sum((arrival.innovation(forecast) / scale) ** 2) / used)
+        forecast = context.mean if around else drawn
+        verdict = judge(backbone, window[0], forecast)
         if member:
             window = _perturbed(window, state)
-        if member and forecaster.has_mean:
-            context = forecaster.context(state.x, jnp.where(window.arrived.any(), drawn, forecast))
+        if member and around:
+            context = around(context, jnp.where(window.arrived.any(), drawn, forecast))
 
         steered = preview_control(sampler._replace(prepare=lambda x: context), policy)
-        (x, position), _ = steered.step(key, ControlState(state.x, state.position), window)
+        (x, memory), _ = steered.step(key, ControlState(state.x, state.memory), window)
         if climate is not None:
-            guess = jnp.where(misfit < 1, forecast, climate.centre)  # Whichever is closer.
-            x = jax.lax.cond(off_track, lambda: _restarted(climate, guess, window[0]), lambda: x)
-        diagnostics = {"used": used, "rejected": offered - used, "innovation": innovation}
-        diagnostics |= {"off_track": off_track, "position": position, "seed": state.seed}
-        return State(x, position, state.frame + 1, state.seed), Info(x, diagnostics)
+            guess = jnp.where(verdict.misfit < 1, forecast, climate.centre)  # Whichever is closer.
+            x = jax.lax.cond(
+                verdict.off_track, lambda: _restarted(climate, guess, window[0]), lambda: x
+            )
+        diagnostics = verdict.summary | {"pull": pull(backbone, forecast, x)}
+        return State(x, memory, state.frame + 1, state.seed), Info(x, diagnostics)
 
     def init(key: Array, x0: Array) -> State:
-        return State(x0, jnp.array(0), jnp.array(0), jax.random.randint(key, (), 0, 2**31 - 1))
+        seed = jax.random.randint(key, (), 0, 2**31 - 1)
+        return State(x0, policy.memory.init(x0), jnp.zeros((), "int32"), seed)
 
     return Assimilator(init, step, policy.lookahead)
-
-
-def streaks(off_track: np.ndarray, arrived: np.ndarray, before: np.ndarray | int = 0) -> np.ndarray:
-    """How many arrivals in a row have been off track, at each frame along the last axis."""
-    counts, count = np.zeros(off_track.shape, int), np.asarray(before)
-    for frame in range(off_track.shape[-1]):
-        count = np.where(arrived[..., frame], (count + 1) * off_track[..., frame], count)
-        counts[..., frame] = count
-    return counts
-
-
-def lost(counts: np.ndarray, settled: np.ndarray) -> np.ndarray:
-    """True from the start of the first streak that is `PATIENCE` long at a `settled` frame.
-
-    The last frame counts as settled, so that a short run cannot end off track unnoticed.
-    """
-    flags = (counts >= PATIENCE) & np.append(settled[:-1], True)
-    for frame in reversed(range(counts.shape[-1] - 1)):
-        flags[..., frame] |= flags[..., frame + 1] & (counts[..., frame] > 0)
-    return np.logical_or.accumulate(flags, -1)

@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from preview_da.assimilation.base import Assimilator, Info, advance, begin
+from preview_da.assimilation.base import Assimilator, Keeping, advance, begin, keeping
 from preview_da.errors import DivergenceError
 from preview_da.observations.streams import Observations, Stream
 from preview_da.parallel import compile_everywhere, map_over_cluster, share
@@ -18,15 +18,14 @@ from preview_da.parallel import compile_everywhere, map_over_cluster, share
 MAX_CHUNK = 128  # Frames in one call of the compiled scan.
 MAX_BATCH = 32  # Trajectories in one call on an accelerator.
 
-WholeTrajectory = Callable[[Array, Array, Observations], Info]
-
 
 @dataclass(frozen=True)
 class Result:
     """`states[sample, member, frame, *grid, field]`, and what they cost.
 
     `diagnostics[name][sample, member, frame]` are those of the method's that are scalars.
-    `memory_bytes` is the size of the compiled program's buffers for one trajectory.
+    `memory_bytes` is the size of the compiled program's buffers for one trajectory. `kept` is the
+    method's own state `[sample, run]` at the frame that was asked for.
     """
 
     states: np.ndarray
@@ -34,23 +33,86 @@ class Result:
     compile_seconds: float = 0.0
     sampling_seconds: float = 0.0
     memory_bytes: int = 0
+    kept: Any = None
 
 
 def join(chunks: Sequence[Result]) -> Result:
+    """Consecutive chunks as one."""
     rows = [(chunk.states, chunk.diagnostics) for chunk in chunks]
     states, diagnostics = jax.tree.map(lambda *parts: np.concatenate(parts, 2), *rows)
     seconds = sum(chunk.sampling_seconds for chunk in chunks)
-    return Result(states, diagnostics, chunks[0].compile_seconds, seconds, chunks[0].memory_bytes)
+    return replace(chunks[-1], states=states, diagnostics=diagnostics, sampling_seconds=seconds)
+
+
+def _rounded_up(total: int, parts: int) -> int:
+    return -(-total // parts)
 
 
 def batch_size(runs: int) -> int:
     """Equal batches on an accelerator. A CPU is fastest on one trajectory at a time."""
     each = share(runs)
-    return 1 if jax.default_backend() == "cpu" else -(-each // -(-each // MAX_BATCH))
+    return 1 if jax.default_backend() == "cpu" else _rounded_up(each, _rounded_up(each, MAX_BATCH))
 
 
-def _stack(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+class Batches:
+    """Which runs share a call. `groups[batch, place]` is a sample and one of its `runs`.
+
+    The last batch is filled up with repeats.
+    """
+
+    def __init__(self, samples: int, runs: int) -> None:
+        self.shape, self.size = (samples, runs), batch_size(samples * runs)
+        count = _rounded_up(samples * runs, self.size)
+        self.groups = np.resize(np.array(list(np.ndindex(self.shape))), (count, self.size, 2))
+
+    def seeds(self, seed: int) -> np.ndarray:
+        """`[batch, place, 3]`: what each run's key is made of."""
+        return np.insert(self.groups, 0, seed, 2).astype("uint32")
+
+    def scatter(self, tree: Any) -> list[Any]:
+        """Leaves `[sample, run, ...]` as one tree for each batch."""
+        return [jax.tree.map(lambda x, g=g: x[g[:, 0], g[:, 1]], tree) for g in self.groups]
+
+    def gather(self, trees: Sequence[Any]) -> Any:
+        """Undoes `scatter`."""
+
+        def whole(*parts: np.ndarray) -> np.ndarray:
+            rows = np.concatenate(parts)[: np.prod(self.shape)]
+            return rows.reshape(*self.shape, *rows.shape[1:])
+
+        return jax.tree.map(whole, *trees)
+
+
+class Chunking(NamedTuple):
+    """How the steps of a run of `frames` frames divide into calls of equal `length`."""
+
+    frames: int
+    lookahead: int
+    lag: int
+    length: int
+
+    @classmethod
+    def of(cls, method: Any, frames: int) -> "Chunking":
+        """A method that is no Assimilator takes its whole trajectory at once."""
+        if not isinstance(method, Assimilator):
+            return cls(frames, 0, 0, frames)
+        steps = frames + method.lag
+        length = _rounded_up(steps, _rounded_up(steps, MAX_CHUNK))
+        return cls(frames, method.lookahead, method.lag, length)
+
+    @property
+    def starts(self) -> range:
+        """The first step of each call."""
+        return range(0, self.frames + self.lag, self.length)
+
+    def observations(self, stream: Observations | Stream, start: int) -> Observations:
+        """All that the call from `start` may see."""
+        rows = stream[start : start + self.length + self.lookahead]
+        return rows.padded(self.length + self.lookahead - rows.frames)
+
+    def wanted(self, start: int) -> slice:
+        """The steps of that call whose estimates are of the run's frames."""
+        return slice(max(self.lag - start, 0), self.frames + self.lag - start)
 
 
 def _key(seeds: Array) -> Array:
@@ -62,9 +124,14 @@ def _check_finite(states: np.ndarray, start: int) -> None:
     if not finite.all():
         frame, sample = np.argwhere(~finite.T)[0]
         raise DivergenceError(
-            f"the rollout of sample {sample} is not finite at frame {max(start + frame + 1, 1)}: "
+            f"the rollout of sample {sample} is not finite at frame {start + frame + 1}: "
             "check the units of the inputs"
         )
+
+
+def _memory(program: Any) -> int:
+    memory = program.memory_analysis()
+    return memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
 
 
 class Runner:
@@ -96,16 +163,11 @@ class Runner:
         return begin(_key(seeds), method, x0) if isinstance(method, Assimilator) else x0
 
     def _advance_one(
-        self,
-        frames: int,
-        members: int,
-        method: Any,
-        seeds: Array,
-        state: Any,
-        seen: Any,
-        start: Any,
+        self, frames: int, members: int, method: Any, seeds: Array, *inputs: Any
     ) -> tuple[Any, Any]:
+        state, seen, start = inputs
         if isinstance(method, Assimilator):
+            method = keeping(method) if isinstance(state, Keeping) else method
             state, (x, diagnostics) = advance(_key(seeds), method, state, seen, frames, start)
         else:
             x, diagnostics = method(_key(seeds), state, seen)
@@ -114,11 +176,15 @@ class Runner:
         scalars = {name: rows[None] for name, rows in diagnostics.items() if rows.ndim == 1}
         return state, (x.swapaxes(0, 1) if self.ensemble else x[None], scalars)
 
-    def _horizons(self, weights: Any) -> tuple[int, int] | None:
-        """The method's look-ahead and lag, or None if it takes whole trajectories."""
+    def outline(self, weights: Any) -> Any:
+        """What `build` gives, for its type, look-ahead and lag. It cannot be run."""
         built: list[Any] = []
         jax.eval_shape(lambda weights: built.append(self.build(weights)), weights)
-        return (built[0].lookahead, built[0].lag) if isinstance(built[0], Assimilator) else None
+        return built[0]
+
+    def state_like(self, weights: Any, x0: np.ndarray) -> Any:
+        """The shapes and types of the method's own state, for a batch of one."""
+        return self._begin.eval_shape(weights, np.zeros((1, 3), "uint32"), x0[None])
 
     def chunks(
         self,
@@ -128,60 +194,52 @@ class Runner:
         observations: Sequence[Observations | Stream],
         members: int = 1,
         resumed_at: int | None = None,
+        keep_after: int | None = None,
     ) -> Iterator[Result]:
         """From `first[sample]` through `observations[sample]`, a few frames at a time.
 
-        With `resumed_at`, `first[sample, member]` is the method's own state at that frame.
+        With `resumed_at`, `first[sample, run]` is the method's own state at that frame. With
+        `keep_after`, the last result holds that state after so many steps.
         """
-        clock, frames = time.perf_counter(), observations[0].frames
-        horizons = self._horizons(weights)
-        lookahead, lag = horizons or (0, 0)
-        calls = -(-(frames + lag) // MAX_CHUNK) if horizons else 1
-        chunk = -(-(frames + lag) // calls)
-        runs = list(np.ndindex(len(observations), 1 if self.ensemble else members))
-        size = batch_size(len(runs))
-        groups: list[np.ndarray] = list(np.resize(np.array(runs), (-(-len(runs) // size), size, 2)))
-        seeds = [np.insert(group, 0, seed, 1).astype("uint32") for group in groups]
-        weights = jax.device_put(weights)
+        clock, weights = time.perf_counter(), jax.device_put(weights)
+        chunking = Chunking.of(self.outline(weights), observations[0].frames)
+        batches = Batches(len(observations), 1 if self.ensemble else members)
+        seeds, origin = batches.seeds(seed), resumed_at or 0
         if resumed_at is None:
             states = [self._begin(weights, each, first[each[:, 1]]) for each in seeds]
         else:
-            states = [jax.tree.map(lambda x, at=tuple(group.T): x[at], first) for group in groups]
+            states = batches.scatter(first)
+        if keep_after is not None:
+            states = [Keeping(x, x, np.full(batches.size, keep_after, "int32")) for x in states]
 
-        def inputs(index: int, seen: list[Observations], start: int) -> tuple:
-            rows = _stack([seen[sample] for sample in groups[index][:, 0]])
-            absolute = np.full(size, start + (resumed_at or 0), "int32")
-            return weights, seeds[index], states[index], rows, absolute
+        def arguments(seen: list[Observations], start: int, batch: int) -> tuple:
+            each = [seen[sample] for sample in batches.groups[batch, :, 0]]
+            rows = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+            frame = np.full(batches.size, origin + start, "int32")
+            return chunking.length, members, weights, seeds[batch], states[batch], rows, frame
 
-        def run(index: int, seen: list[Observations], start: int) -> Any:
-            states[index], outputs = self._advance(chunk, members, *inputs(index, seen, start))
-            return jax.device_get(outputs)
+        def run(seen: list[Observations], start: int, batch: int) -> Any:
+            states[batch], outputs = self._advance(*arguments(seen, start, batch))
+            return jax.device_get((outputs, None if keep_after is None else states[batch].kept))
 
-        for start in range(0, frames + lag, chunk):
-            seen = [stream[start : start + chunk + lookahead] for stream in observations]
-            seen = [rows.padded(chunk + lookahead - rows.frames) for rows in seen]
+        for start in chunking.starts:
+            seen = [chunking.observations(stream, start) for stream in observations]
             if not start:
-                arguments = chunk, members, *inputs(0, seen, 0)
-                program = compile_everywhere(self._advance, len(groups), *arguments)
-                compile_seconds, held = time.perf_counter() - clock, _memory(program) // size
+                program = compile_everywhere(self._advance, len(seeds), *arguments(seen, 0, 0))
+                compiling, memory = time.perf_counter() - clock, _memory(program) // batches.size
             clock = time.perf_counter()
-            outputs = map_over_cluster(partial(run, seen=seen, start=start), len(groups))
+            outputs = map_over_cluster(partial(run, seen, start), len(seeds))
             seconds = time.perf_counter() - clock
-            kept = slice(max(lag - start, 0), frames + lag - start)
-
-            def gather(*parts: np.ndarray, kept: slice = kept) -> np.ndarray:
-                rows = np.concatenate([part[:, :, kept] for part in parts])[: len(runs)]
-                return rows.reshape(len(observations), members, *rows.shape[2:])
-
-            x, diagnostics = jax.tree.map(gather, *outputs)
-            _check_finite(x, max(start - lag, 0) + (resumed_at or 0))
-            yield Result(x, diagnostics, compile_seconds, seconds, held)
+            rows, kept = batches.gather(outputs)
+            x, diagnostics = jax.tree.map(partial(_by_member, chunking.wanted(start)), rows)
+            _check_finite(x, origin + max(start - chunking.lag, 0))
+            yield Result(x, diagnostics, compiling, seconds, memory, kept)
 
     def __call__(self, *arguments: Any, **options: Any) -> Result:
         """All of `chunks` at once."""
         return join(list(self.chunks(*arguments, **options)))
 
 
-def _memory(program: Any) -> int:
-    memory = program.memory_analysis()
-    return memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
+def _by_member(frames: slice, rows: np.ndarray) -> np.ndarray:
+    """`rows[sample, run, member of the run, frame, ...]` with one axis for the members."""
+    return rows.reshape(len(rows), -1, *rows.shape[3:])[:, :, frames]

@@ -9,6 +9,8 @@ from jax import Array
 
 from preview_da.basis import Basis, mix
 
+DRAWS = 512
+
 
 @flax.struct.dataclass
 class Covariance:
@@ -28,6 +30,14 @@ class Covariance:
     def scaled(self, factor: float | Array) -> "Covariance":
         """`factor` times B."""
         return Covariance(self.root * jnp.sqrt(factor), self.basis)
+
+    def expressed_in(self, basis: Basis) -> "Covariance":
+        """The covariance in `basis` that draws from this one have."""
+        if basis == self.basis:
+            return self
+        host = Covariance(np.asarray(self.root), self.basis)  # type: ignore[arg-type]
+        white = np.random.default_rng(0).normal(size=(DRAWS, *basis.shape, len(self.root)))
+        return estimate(np.stack([host.colour(each) for each in white]), basis)
 
 
 class Climate(NamedTuple):

@@ -39,7 +39,7 @@ def optimised_control(
     optimiser = optax.adam(learning_rate)
 
     def advance(x: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        x, energy = draw(inputs[0], free, free.prepare((x, inputs[1])))
+        x, energy = draw(jax.random.wrap_key_data(inputs[0]), free, free.prepare((x, inputs[1])))
         return x, (x, energy)
 
     def optimise(plan: Steering, window: Observations) -> Array:
@@ -59,10 +59,13 @@ def optimised_control(
         controls = jax.lax.cond(fresh, optimise, lambda plan, _: plan.controls, plan, window)
         x, _ = advance(plan.x, (plan.keys[0], controls[0]))
         controls = shift_in(controls, jnp.zeros_like(controls[0]))
-        return Steering(x, shift_in(plan.keys, key), controls, jnp.array(True)), Info(x, {})
+        return Steering(
+            x, shift_in(plan.keys, jax.random.key_data(key)), controls, jnp.array(True)
+        ), Info(x, {})
 
     def init(key: Array, x0: Array) -> Steering:
+        keys = jax.random.key_data(jax.random.split(key, lookahead + 1))
         controls = jnp.zeros((lookahead + 1, len(sampler.levels.substep), *x0.shape))
-        return Steering(x0, jax.random.split(key, lookahead + 1), controls, jnp.array(False))
+        return Steering(x0, keys, controls, jnp.array(False))
 
     return Assimilator(init, step, lookahead)

@@ -1,7 +1,7 @@
 """A learned prior: a UNet adds what the data has beyond a Gaussian field of its spectrum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import flax.struct
@@ -11,25 +11,10 @@ from jax import Array
 
 from preview_da.generative.prior import Prior
 from preview_da.networks.unet import UNet
+from preview_da.settings.training import FlowDesign
 from preview_da.systems.base import System
 
 BANDS = 3  # The network reads and writes each field in this many filtered copies.
-
-
-@dataclass(frozen=True)
-class FlowDesign:
-    """It trains for each of `noises`, under scalar schedules and optionally `per_wavenumber`.
-
-    A `compact` flow is for fields that vanish over most of the domain, such as images of the sky.
-    Others give the share `cells` of their loss to the strong modes: see `whitened_loss`.
-    """
-
-    widths: tuple[int, ...] = (32, 48, 64)
-    blocks: int = 1
-    noises: str = "white,spectrum,rough"
-    per_wavenumber: bool = False
-    compact: bool = False
-    cells: float = 0.0
 
 
 def learned(

@@ -78,7 +78,7 @@ def controlled(sampler: Sampler, control: Control, gamma: float = 1.0) -> Sample
         key: Array, carry: tuple[Array, Array], level: Level, context: tuple[Any, Any]
     ) -> tuple[tuple[Array, Array], Array]:
         z, u_prev = carry
-        u = control(z, level, context[0], context[1], jax.lax.stop_gradient(u_prev))
+        u = control(z, level, context[0], context[1], u_prev)
         length = 1.0 if level.length is None else level.length
         z, _ = sampler.step(key, z + gamma * length * u, level, context[0])
         return (z, u), length * jnp.sum((gamma * u) ** 2) / 2

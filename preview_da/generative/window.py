@@ -1,7 +1,7 @@
 """A diffusion model of a few consecutive frames: the prior of SDA and Joint AR."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import flax.struct
@@ -11,6 +11,7 @@ from jax import Array
 
 from preview_da.basis import Basis
 from preview_da.networks.unet import UNet
+from preview_da.settings.training import WindowDesign
 from preview_da.systems.base import System
 
 
@@ -21,13 +22,6 @@ class WindowPrior(NamedTuple):
     frames: int
     centre: Array | float = 0.0
     scale: Array | float = 1.0
-
-
-@dataclass(frozen=True)
-class WindowDesign:
-    frames: int = 5
-    widths: tuple[int, ...] = (56, 64, 64)
-    blocks: int = 1
 
 
 @flax.struct.dataclass

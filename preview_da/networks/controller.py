@@ -49,10 +49,15 @@ class ControlNet(nn.Module):
     planner_widths: tuple[int, ...]
     head_width: int
 
+    @property
+    def readings(self) -> int:
+        """The channels that `read` gives."""
+        return 2 * self.fields
+
     def setup(self) -> None:
         periodic = self.basis.periodic
         self.solver = Increment(self.fields, self.patterns, self.basis)
-        self.reader = UNet(2 * self.fields, self.reader_widths, periodic, gain=0.5)
+        self.reader = UNet(self.readings, self.reader_widths, periodic, gain=0.5)
         self.planner = UNet(self.fields, self.planner_widths, periodic)
         self.gate = nn.Sequential([Embedding(), Dense(1, kernel_init=nn.initializers.zeros)])
         self.header = Head(self.fields, self.head_width, periodic)
@@ -63,10 +68,10 @@ class ControlNet(nn.Module):
     def read(self, x: Array, scalars: Array) -> Array:
         return self.reader(x, scalars)
 
-    def plan(self, x: Array, scalars: Array) -> Array:
-        """With `patterns`, `x` begins with the nearest increment, which may pass straight on."""
+    def plan(self, x: Array, scalars: Array, increment: Array) -> Array:
+        """With `patterns`, the nearest arrival's `increment` may pass straight on."""
         plan = self.planner(x, scalars)
-        return plan + self.gate(scalars) * x[..., : self.fields] if self.patterns else plan
+        return plan + self.gate(scalars) * increment if self.patterns else plan
 
     def head(self, z: Array, plan: Array, u_prev: Array, scalars: Array) -> Array:
         return self.header(z, plan, u_prev, scalars)

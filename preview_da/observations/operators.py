@@ -58,9 +58,3 @@ def averaging(size: int, factor: int) -> np.ndarray:
     if factor < 1 or size % factor:
         raise InputError(f"{size} cells do not divide into blocks of {factor}")
     return np.repeat(np.eye(size // factor), factor, 1) / factor
-
-
-def adjoint(operator: Operator, x: Array) -> Callable[[Array], Array]:
-    """Lifts values from observation space to the grid, by the operator's adjoint at `x`."""
-    pull_back = jax.vjp(operator, x)[1]
-    return lambda values: pull_back(values)[0]

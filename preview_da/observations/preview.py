@@ -1,14 +1,13 @@
 """The preview: the arrivals in a window, and the means to bring them to the present frame."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from preview_da.observations.operators import adjoint
 from preview_da.observations.streams import Observations, Stream
 from preview_da.systems.base import System
 
@@ -37,25 +36,22 @@ def furthest_lead(observations: Observations | Stream, reach: int, count: int = 
     return int(min(reach, np.max(arrivals - previous - 1, initial=0)))
 
 
-def lifting(arrival: Observations, weights: Array, x: Array) -> Callable[[Array], Array]:
-    """Spreads weighted values over the grid by the operator's adjoint, keeping their magnitude."""
-    pull_back = adjoint(arrival.measure, x)
-    peak = jnp.abs(pull_back(arrival.mask.astype(x.dtype))).max()
-    peak = jax.lax.stop_gradient(jnp.maximum(peak, 1e-12))
-    return lambda values: pull_back(weights * values) / peak
-
-
 def look_ahead(
-    system: System, mean: Callable[[Array], Array], x: Array, leads: Array
+    system: System,
+    mean: Callable[[Array], Array],
+    x: Array,
+    leads: Array,
+    furthest: int,
+    hold: Callable[[Any], Any],
 ) -> tuple[Array, Array]:
-    """For each of the rising `leads`: the free forecast from `x`, and where each cell has drifted.
+    """For each of `leads`: the free forecast from `x`, and where each cell has drifted.
 
-    A lead of zero gives `x` itself. No gradient flows through the others, because the number of
-    steps is known only at run time.
+    No lead exceeds `furthest`. A lead of zero gives `x` itself, and `hold` decides whether a
+    gradient flows through the others.
     """
     geometry = system.domain.geometry
 
-    def advance(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x, positions = carry
         following = mean(x)
         if system.velocity is None:
@@ -72,12 +68,13 @@ def look_ahead(
 
         return following, jax.lax.fori_loop(0, 2, midpoint_rule, positions)
 
-    def leg(carry: tuple[Array, Array], span: Array) -> tuple:
-        carry = jax.lax.fori_loop(span[0], span[1], advance, carry)
+    def frame(carry: tuple[Array, Array], lead: Array) -> tuple:
+        carry = jax.lax.cond(lead <= leads.max(), advance, lambda carry: carry, carry)
         return carry, carry
 
-    start = jax.lax.stop_gradient(x), geometry.cells
-    spans = jnp.stack([jnp.pad(leads[:-1], (1, 0)), leads], 1)
-    ends: tuple[Array, Array] = jax.lax.scan(leg, start, spans)[1]
-    states, positions = jax.lax.stop_gradient(ends)
-    return jnp.where(jnp.expand_dims(leads, range(1, x.ndim + 1)) == 0, x, states), positions
+    ahead = jax.lax.scan(frame, (hold(x), geometry.cells), 1 + jnp.arange(furthest))[1]
+    states, positions = (
+        jnp.concatenate([now[None], later])[leads]
+        for now, later in zip((x, geometry.cells), hold(ahead), strict=True)
+    )
+    return states, positions

@@ -10,6 +10,7 @@ from preview_da.observations.operators import Operator
 from preview_da.observations.streams import Observations
 
 ABSURD = 20.0  # Deviations of a field. No forecast is this far off.
+FAR_OUT = 5.0  # Deviations. No state of a system has an RMS this far from its mean.
 
 
 def value_scale(

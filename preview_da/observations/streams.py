@@ -14,6 +14,8 @@ from jax.tree_util import Partial
 
 from preview_da.observations.operators import separable
 
+PIECE = 128  # Frames read at a time.
+
 
 @flax.struct.dataclass
 class Observations:
@@ -42,6 +44,13 @@ class Observations:
     def arrived(self) -> Array:
         """Whether anything was seen, for each frame."""
         return self.mask.any(tuple(range(1, self.mask.ndim)))
+
+    @property
+    def fields(self) -> np.ndarray:
+        """Which field each value is of, for gridded observations and for stations."""
+        if self.places is None:
+            return np.broadcast_to(np.arange(self.mask.shape[-1]), self.mask.shape)
+        return self.places["weights"][-1].argmax(-1)
 
     def map(self, f: Callable[[Any], Any]) -> "Observations":
         """Applies `f` to the arrays that have a time axis."""
@@ -104,8 +113,23 @@ class Stream:
         return np.concatenate([piece.arrived for piece in pieces(self)])
 
 
+Seen = Sequence[Observations | Stream]
+"""The observations of each sample."""
+
+
 def pieces(stream: Observations | Stream) -> Iterator[Observations]:
-    return (stream[start : start + 128] for start in range(0, stream.frames, 128))
+    """All of `stream`, a few frames at a time."""
+    return (stream[start : start + PIECE] for start in range(0, stream.frames, PIECE))
+
+
+def masked(stream: Stream, kept: Callable[[Observations, int], np.ndarray]) -> Stream:
+    """With only the values that `kept(rows, their first row)` marks."""
+
+    def read(start: int, stop: int) -> Observations:
+        rows = stream[start:stop]
+        return replace(rows, mask=rows.mask & kept(rows, start))
+
+    return Stream(stream.frames, read)
 
 
 def previews(observations: Observations, lookahead: int) -> Callable[[Array], Observations]:

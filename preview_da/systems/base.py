@@ -80,7 +80,12 @@ class Domain:
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(self.shape, self.periodic)
+        """Distances, areas and modes of its grid."""
+        stretch = (
+            np.cos(np.radians(cells)).clip(0) if dim == self.latitude else np.ones(len(cells))
+            for dim, cells in self.coords.items()
+        )
+        return Geometry(self.shape, self.periodic, tuple(map(tuple, stretch)))
 
     @property
     def basis(self) -> Basis:

@@ -1,7 +1,6 @@
 """Training a controller through the frozen forecaster: Algorithm 1 of the paper."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,9 +12,9 @@ from jax import Array
 from preview_da.assimilation.base import Assimilator, Info, advance, assimilate
 from preview_da.assimilation.control import ControlState, preview_control
 from preview_da.assimilation.controller import Controller, Design, init_controller
-from preview_da.errors import InputError
-from preview_da.generative.forecaster import Forecaster
+from preview_da.generative.backbone import Forecasting
 from preview_da.observations.streams import Observations
+from preview_da.settings.training import Objective, Sampling
 from preview_da.training.episodes import (
     SLOTS,
     Curriculum,
@@ -25,7 +24,7 @@ from preview_da.training.episodes import (
     observers,
 )
 from preview_da.training.fit import Monitor, Schedule, fit
-from preview_da.training.forecaster import log_error
+from preview_da.training.statistics import log_error
 from preview_da.training.windows import Trajectories
 
 # An episode restarts from the truth if its error passes this share of the deviation, and five times
@@ -36,27 +35,11 @@ LOST = 0.3
 STORED, COSTLY = 4, ("conv_general_dilated", "dot_general", "fft")
 
 
-@dataclass(frozen=True)
-class Objective:
-    """Eq. 12: the mean arrival cost + divergence / β. β = ∞ is Eq. 13.
-
-    The divergence is the control `energy` Σ½‖γu‖², or the `proximity` Σ½‖x − x_prior‖²/scale² to
-    the draw that the same noise gives without control. `full_state` weighs the log RMS error of
-    the whole state at every frame.
-    """
-
-    beta: float = float("inf")
-    divergence: str = "energy"
-    full_state: float = 1.0
-
-
 def gibbs_surrogate(
     info: Info, observations: Observations, objective: Objective, scale: Array | float = 1.0
 ) -> Array:
     """Eq. 12 for one rollout of `preview_control`."""
     cost = observations.costs(info.x).sum() / jnp.maximum(observations.arrived.sum(), 1)
-    if objective.divergence not in ("energy", "proximity") or not objective.beta > 0:
-        raise InputError(f"{objective} needs beta > 0, and divergence 'energy' or 'proximity'")
     if np.isinf(objective.beta):
         return cost
     if objective.divergence == "energy":
@@ -66,15 +49,15 @@ def gibbs_surrogate(
 
 def window_loss(
     params: Any,
-    forecaster: Forecaster,
+    forecaster: Forecasting,
     key: Array,
     example: Example,
     analysis: Array,
-    method: Callable[[Any, Forecaster, Array], Assimilator],
+    method: Callable[[Any, Forecasting, Array], Assimilator],
     objective: Objective,
 ) -> tuple[Array, Array]:
     """The loss of one window, and the analysis that the next one starts from."""
-    lost = jnp.maximum(LOST, 5 * forecaster.relative_error * forecaster.has_mean)
+    lost = jnp.maximum(LOST, 5 * forecaster.backbone().usual_miss)
     on_track = log_error(forecaster, analysis, example.truth[0]) < jnp.log(lost)
     x0 = jnp.where(on_track & ~example.fresh, analysis, example.start)
     frames, steered = len(example.truth) - 1, method(params, forecaster, example.lookahead)
@@ -84,47 +67,46 @@ def window_loss(
     scale = forecaster.scales.residual
     loss = gibbs_surrogate(info, example.observations[:frames], objective, scale)
     errors = jax.vmap(partial(log_error, forecaster))(info.x, example.truth[1:])
-    return loss / jnp.mean(
-        forecaster.scales.state**2
-    ) + objective.full_state * errors.mean(), info.x[-1]
+    variance = jnp.mean(forecaster.scales.state**2)
+    return loss / variance + objective.full_state * errors.mean(), info.x[-1]
 
 
 def train_controller(
-    forecaster: Forecaster,
+    forecaster: Forecasting,
     design: Design,
     objective: Objective,
     curriculum: Curriculum,
     schedule: Schedule,
     data: Trajectories,
     validation: Trajectories,
-    steps: int = 3,
-    eta: float = 0.0,
+    steps: int = Sampling.steps,
+    eta: float = Sampling.eta,
     monitor: Monitor | None = None,
     start: Controller | None = None,
-    **options: Any,
+    **sampling: Any,
 ) -> Controller:
-    """A controller for `forecaster.sampler(steps, eta, **options)`, whose weights stay fixed.
+    """A controller for `forecaster.backbone(steps=steps, eta=eta, **sampling)`, which stays fixed.
 
     Training continues from `start`, which may have been made for another forecaster.
     """
     key, system = jax.random.key(curriculum.seed), forecaster.system
     networks = observers(curriculum, system, np.asarray(forecaster.scales.state))
 
-    def method(params: Any, forecaster: Forecaster, lookahead: Array | None = None) -> Assimilator:
-        policy = Controller(params, design).policy(
-            forecaster, lookahead if design.adaptive else None
-        )
-        return preview_control(forecaster.sampler(steps, eta, **options), policy)
+    def method(params: Any, forecaster: Forecasting, lookahead: Array | None = None) -> Assimilator:
+        backbone = forecaster.backbone(steps=steps, eta=eta, **sampling)
+        horizon = lookahead if design.adaptive else None
+        policy = Controller(params, design).policy(backbone, horizon, training=True)
+        return preview_control(backbone.sampler, policy)
 
     @jax.jit
-    def error(params: Any, forecaster: Forecaster, truth: Array, seen: Observations) -> Array:
+    def error(params: Any, forecaster: Forecasting, truth: Array, seen: Observations) -> Array:
         x = assimilate(key, method(params, forecaster), truth[0], seen).x
         return jnp.sqrt(jnp.mean(((x - truth[1:]) / forecaster.scales.state) ** 2))
 
     def validate(params: Any) -> dict[str, float]:
         """For each network, the geometric mean of the relative error over a few episodes."""
         truth, scores = np.asarray(validation[0][: curriculum.window * curriculum.episode + 1]), {}
-        for task, observe in dict(zip(curriculum.tasks, networks, strict=True)).items():
+        for task, observe in dict(zip(curriculum.each_task, networks, strict=True)).items():
             seeds = range(1 if is_regular(task) else 6)
             errors = [error(params, forecaster, truth, observe([i], truth[1:], 0)) for i in seeds]
             name = task if isinstance(task, str) else task.__name__

@@ -1,7 +1,6 @@
 """What a controller trains on: windows that continue its own earlier analyses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -12,25 +11,12 @@ from preview_da.errors import InputError
 from preview_da.observations.networks import MAX_GAP, Observer, random_network, regular
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
+from preview_da.settings.training import Curriculum
 from preview_da.systems.base import System
 from preview_da.training.windows import Trajectories, random_windows
 
 SLOTS = 12  # Episodes that take turns, so that successive batches are unrelated.
 BLUR = 0.16, 0.5  # The range of the finest frequency that a blurred start keeps, of the grid's.
-
-
-@dataclass(frozen=True)
-class Curriculum:
-    """Episodes of `episode` windows of `window` frames, each observed by one of `tasks`.
-
-    A task is the name of a regular `Task`, "random", or an `Observer` of your own. Unless all are
-    regular, episodes also vary the look-ahead, and some start from a blurred state.
-    """
-
-    tasks: tuple[str | Observer, ...]
-    window: int = 4
-    episode: int = 15
-    seed: int = 0
 
 
 class Example(NamedTuple):
@@ -50,14 +36,14 @@ def is_regular(task: str | Observer) -> bool:
 
 def observers(curriculum: Curriculum, system: System, deviation: np.ndarray) -> list[Observer]:
     domain = system.domain
-    named = {task: Task.named(str(task)) for task in curriculum.tasks if is_regular(task)}
+    named = {task: Task.named(str(task)) for task in curriculum.each_task if is_regular(task)}
     if any(curriculum.window % task.every for task in named.values()):
         raise InputError(f"a window of {curriculum.window} frames must end on every task's arrival")
     sizes = [[len(matrix) for matrix in task.matrices(domain.shape)] for task in named.values()]
-    rows = np.max(sizes + [list(domain.shape)] * ("random" in curriculum.tasks) or [[0]], 0)
+    rows = np.max(sizes + [list(domain.shape)] * ("random" in curriculum.each_task) or [[0]], 0)
     known = {name: regular(task, tuple(map(int, rows))) for name, task in named.items()}
     known["random"] = random_network(system, deviation)
-    return [known[task] if isinstance(task, str) else task for task in curriculum.tasks]
+    return [known[task] if isinstance(task, str) else task for task in curriculum.each_task]
 
 
 def _blurred(rng: np.random.Generator, x: np.ndarray, basis: Basis) -> np.ndarray:
@@ -75,7 +61,7 @@ def episodes(
     system: System,
 ) -> Callable[..., Example]:
     """`step -> examples`, each continuing the one `SLOTS` steps before it unless it is `fresh`."""
-    frames, varied = curriculum.window, not all(map(is_regular, curriculum.tasks))
+    frames, varied = curriculum.window, not all(map(is_regular, curriculum.each_task))
     beyond = lookahead * varied  # A regular window ends on an arrival, and needs no more.
     length = max(min(curriculum.episode, (min(map(len, data)) - 1 - beyond) // frames), 1)
     pick = random_windows(data, length * frames + beyond + 1, system.shifts)

@@ -1,7 +1,6 @@
 """The one training loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -13,25 +12,11 @@ from jax import Array
 
 from preview_da.errors import DivergenceError, Terminated
 from preview_da.parallel import batched
+from preview_da.settings.training import Schedule
 from preview_da.training.sharding import Shards
 
 Loss = Callable[[Any, Any, Array, Any, Any], tuple[Array, Any]]
 """`(params, frozen, key, example, carry) -> (loss, carry)` for one example."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """Muon for matrices and Adam for the rest, with a short warm-up and a linear decay.
-
-    `slow` names top-level groups of parameters that learn at a tenth of the rate.
-    """
-
-    steps: int
-    batch: int = 2
-    learning_rate: float = 3e-3
-    ema: float = 0.99
-    save_every: int = 500
-    slow: tuple[str, ...] = ()
 
 
 class TrainState(NamedTuple):

@@ -1,7 +1,7 @@
 """Training a forecaster: its core, its mean forecast, its denoiser, and its spread."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,61 +10,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from preview_da.generative import ddim
-from preview_da.generative.flow import whitened_loss
-from preview_da.generative.follmer import Interpolant
-from preview_da.generative.forecaster import (
-    CALIBRATED_STEPS,
-    Architecture,
-    Forecaster,
-    detail,
-    init_forecaster,
-)
+from preview_da.generative.forecaster import Forecaster, init_forecaster
+from preview_da.generative.mean import Step
 from preview_da.generative.prior import floored
+from preview_da.generative.residual import CALIBRATED_STEPS
 from preview_da.generative.sampler import as_transition
+from preview_da.settings.training import Architecture, Recipe
 from preview_da.systems.base import System
 from preview_da.training.fit import Loss, Monitor, Schedule, fit
+from preview_da.training.statistics import field_rms, log_error, state_scales
 from preview_da.training.windows import Trajectories, windows
 
 SAMPLE = 64  # Pairs of frames behind each scale and each validation score.
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """The stages, in order. `rollout` unrolls `frames` frames from a start with added noise.
-
-    The noise is white, with a deviation of up to `noise` times each field's. It teaches the
-    forecaster to damp errors that assimilation will put in.
-    """
-
-    core: Schedule
-    mean: Schedule
-    rollout: Schedule
-    denoiser: Schedule
-    frames: int = 4
-    noise: float = 0.005
-    seed: int = 0
 
 
 def _with(model: Forecaster, params: dict[str, Any]) -> Forecaster:
     return replace(model, params=model.params | params)
 
 
-def log_error(model: Forecaster, x: Array, truth: Array) -> Array:
-    """Log RMS error of the fields and their features, which weighs calm and wild frames alike."""
-    error = model.system.with_features((x - truth) / model.scales.state)
-    fields = x.shape[-1]
-    features = jnp.sum(error[..., fields:] ** 2) / max(error[..., fields:].size, 1)
-    return jnp.log(jnp.mean(error[..., :fields] ** 2) + features + 1e-12) / 2
-
-
 def core_loss(params: Any, model: Forecaster, key: Array, pair: Array, _: None) -> tuple:
-    return log_error(model, _with(model, params).first_guess()(pair[0]), pair[1]), None
+    """Of the first guess, for `fit`."""
+    return log_error(model, _first_guess(_with(model, params))(pair[0]), pair[1]), None
 
 
 def rollout_loss(
     params: Any, model: Forecaster, key: Array, window: Array, _: None, noise: float = 0.0
 ) -> tuple:
+    """Of the mean forecast over `window`, from a start with up to `noise` deviations added."""
     mean = _with(model, params).mean()
     key_size, key_noise = jax.random.split(key)
     size = noise * jax.random.uniform(key_size) ** 2 * model.scales.state
@@ -78,15 +50,10 @@ def rollout_loss(
 
 
 def denoiser_loss(params: Any, model: Forecaster, key: Array, pair: Array, _: None) -> tuple:
+    """Of the residual's sampler, for `fit`."""
     context = model.context(pair[0], model.mean()(pair[0]))
-    residual, model = (pair[1] - context.mean) / model.scales.residual, _with(model, params)
-    if not model.is_follmer:
-        predict = partial(model.predict_v, context=context)
-        return ddim.v_loss(key, predict, model.coloured(residual, -0.5)), None
-    (key_time, key), prior = jax.random.split(key), model.prior(context)
-    theta = Interpolant().angle(jax.random.uniform(key_time))
-    modes = prior.basis.modes(residual)
-    return whitened_loss(key, prior, modes, jnp.sin(theta), jnp.cos(theta).clip(0)), None
+    residual = (pair[1] - context.mean) / model.scales.residual
+    return _with(model, params).residual.loss(key, residual, context), None
 
 
 @jax.jit
@@ -103,13 +70,13 @@ def with_spectrum(model: Forecaster, data: Trajectories, seed: int = 0) -> Forec
     return _with(model, {"power": floored(power)})
 
 
-def _rms(x: Array | np.ndarray) -> Array:
-    return jnp.sqrt(jnp.mean(x**2, tuple(range(x.ndim - 1))))
+def _first_guess(model: Forecaster) -> Step:
+    return model.mean_model.first_guess()
 
 
 @partial(jax.jit, static_argnums=0)
 def _one_step_error(part: Callable, model: Forecaster, pairs: np.ndarray) -> Array:
-    return _rms(jax.lax.map(part(model), pairs[:, 0]) - pairs[:, 1])
+    return field_rms(jax.lax.map(part(model), pairs[:, 0]) - pairs[:, 1])
 
 
 @partial(jax.jit, static_argnums=3)
@@ -160,11 +127,11 @@ def train_forecaster(
         schedule = replace(schedule, slow=() if stage == "core" else ("core",))
         if not schedule.steps:
             return model
-        scored = Forecaster.first_guess if stage == "core" else Forecaster.mean
+        scored = _first_guess if stage == "core" else Forecaster.mean
 
         def validate(params: Any) -> dict[str, float]:
             error = _one_step_error(scored, _with(model, params), held_out)
-            return {"validation_error": float(_rms((error / model.scales.state)[:, None])[0])}
+            return {"validation_error": float(field_rms((error / model.scales.state)[:, None])[0])}
 
         params = fit(
             jax.random.fold_in(key, index),
@@ -178,22 +145,21 @@ def train_forecaster(
         )
         return _with(model, params)
 
-    centre = jnp.array(np.mean(pairs.reshape(-1, pairs.shape[-1]), 0, "float64"), "float32")
-    fine = jax.jit(jax.vmap(partial(detail, periodic=system.domain.periodic)))(pairs[:, 0])
-    model = rescale(centre=centre, state=_rms(pairs - centre), detail=_rms(fine))
-    wander = model.normalise(jnp.array(pairs[:, 0])).mean(tuple(range(1, pairs.ndim - 2)))
+    measured = state_scales(system, pairs)
+    model = rescale(centre=measured.centre, state=measured.state, detail=measured.detail)
+    wander = model.scales.normalise(jnp.array(pairs[:, 0])).mean(tuple(range(1, pairs.ndim - 2)))
     if not system.fixed_mean and (fixed := abs(wander).max(0) < 1e-4).any():
         model = _with(model, {"fixed_mean": fixed.astype(float)})
-    if model.architecture.core == "spectral":
+    if "core" in model.params:
         model = train("core", core_loss, {"core"})
-    if model.has_mean:
-        model = rescale(guess=_one_step_error(Forecaster.first_guess, model, pairs))
+    if model.mean_model.forecasts:
+        model = rescale(guess=_one_step_error(_first_guess, model, pairs))
         model = train("mean", rollout_loss, {"core", "mean"})
         noisy = partial(rollout_loss, noise=recipe.noise)
         model = train("rollout", noisy, {"core", "mean"}, recipe.frames)
     model = rescale(residual=_one_step_error(Forecaster.mean, model, pairs))
     model = with_spectrum(model, data, recipe.seed) if "power" in model.params else model
     model = train("denoiser", denoiser_loss, {"denoiser"})
-    # Scaling a draw of the whole state would scale its mean too, and Föllmer steps lose no spread.
-    scaled = model.has_mean and not model.is_follmer
+    # Scaling a draw of the whole state would scale its mean too.
+    scaled = model.mean_model.forecasts and model.residual.loses_spread
     return calibrate(key, model, pairs[:SAMPLE, 0]) if scaled else model

@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from preview_da.assimilation import runner
 from preview_da.assimilation.base import assimilate
-from preview_da.assimilation.control import Policy, preview_control
+from preview_da.assimilation.control import Memory, Policy, preview_control
+from preview_da.assimilation.operational import operational
 from preview_da.errors import DivergenceError
-from preview_da.generative.sampler import as_transition
+from preview_da.generative.sampler import Level, Sampler, as_transition
 from preview_da.observations.tasks import Task
 from preview_da.transitions import rollout
 
@@ -65,6 +67,60 @@ def test_the_gradient_through_the_checkpointed_scan_matches_finite_differences(f
         gains, nudges = jnp.full((3, 2), 0.3), 1e-6 * np.eye(6).reshape(6, 3, 2)
         differences = [(loss(gains + h) - loss(gains - h)) / 2e-6 for h in nudges]
         np.testing.assert_allclose(jax.grad(loss)(gains).ravel(), differences, rtol=1e-4)
+
+
+def test_the_real_controller_s_gradient_matches_finite_differences(forecaster, controller):
+    """Along a random change of the first state and of every weight, with arrivals in preview."""
+    with jax.enable_x64():
+        model, *inputs = jax.tree.map(
+            lambda x: jnp.array(x, float), (forecaster, controller, TRUTH[0])
+        )
+        flat, restore = ravel_pytree(inputs)
+        seen = jax.tree.map(lambda x: x.astype(float) if x.dtype == "float32" else x, SEEN[:6])
+
+        @jax.jit
+        @jax.value_and_grad
+        def loss(flat):
+            controller, x0 = restore(flat)
+            return jnp.sum(
+                (assimilate(KEY, method(model, controller), x0, seen).x - TRUTH[1:7]) ** 2
+            )
+
+        gradient = loss(flat)[1]
+        for part in (slice(-16), slice(-16, None)):
+            nudge = (
+                jnp.zeros_like(flat).at[part].set(1e-7 * jax.random.normal(KEY, flat.shape)[part])
+            )
+            difference = (loss(flat + nudge)[0] - loss(flat - nudge)[0]) / 2
+            assert gradient @ nudge == pytest.approx(difference, rel=1e-4)
+
+
+def test_operational_control_is_preview_control(forecaster, controller):
+    @jax.jit
+    def operated(forecaster, controller):
+        return assimilate(
+            KEY, operational(forecaster, controller.policy(forecaster)), TRUTH[0], SEEN
+        )
+
+    info = operated(forecaster, controller)
+    np.testing.assert_allclose(info.x, analyse(forecaster, controller, SEEN), atol=1e-5)
+    np.testing.assert_array_equal(info.diagnostics["used"], 8 * SEEN.arrived)
+
+
+def test_a_policy_s_memory_is_carried_from_frame_to_frame():
+    """It remembers the last value seen, and its control writes that into the state."""
+    levels = Level(*np.zeros((4, 1)))
+    sampler = Sampler(
+        lambda x: x, lambda key, x: 0 * x, levels, lambda key, z, *_: (z, None), lambda z, x: z
+    )
+
+    def survey(x, window, memory):
+        return jnp.where(window.arrived[0], window.values[0, 0], memory)
+
+    memory = Memory(lambda x0: x0[0], lambda memory, preview, window: preview)
+    policy = Policy(survey, lambda z, level, x, preview, u: z + preview, 1.0, 6, memory=memory)
+    x = assimilate(KEY, preview_control(sampler, policy), TRUTH[0], SEEN).x
+    np.testing.assert_allclose(x[:, 3], TRUTH[[0] * 5 + [6] * 6 + [12], 0])
 
 
 def test_moving_windows_and_batches_give_one_scan_s_result(forecaster, controller, monkeypatch):

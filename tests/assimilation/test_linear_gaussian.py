@@ -94,6 +94,18 @@ def test_oi_is_the_kalman_update_for_its_estimated_covariance():
     np.testing.assert_allclose(assimilate(KEY, method, X0, SEEN).x[1].ravel(), mean, atol=0.02)
 
 
+def test_an_observation_at_one_wall_does_not_move_the_other():
+    cells = np.arange(24)
+    covariance = np.exp(-((cells[:, None] - cells) ** 2) / 18)
+    errors = np.random.default_rng(0).multivariate_normal(0 * cells, covariance, 4000)[..., None]
+    background = estimate(errors, Basis((24,), (False,)))
+    seen = on_grid([np.eye(24)[:1]], np.ones((1, 1, 1)), 0.1)
+    x = assimilate(
+        KEY, optimal_interpolation(lambda key, x: x, background), jnp.zeros((24, 1)), seen
+    ).x
+    assert x[0, 0, 0] == pytest.approx(1, abs=0.02) and abs(x[0, -8:]).max() < 0.05
+
+
 @pytest.mark.parametrize("weak", [False, True])
 def test_4dvar_over_the_whole_run_is_the_kalman_smoother(weak):
     method = var4d(deterministic, white(0.5), FRAMES - 1, white(Q) if weak else None, outer=2)

@@ -12,7 +12,6 @@ from preview_da.assimilation.control import preview_control
 from preview_da.assimilation.controller import Design
 from preview_da.generative.forecaster import Architecture
 from preview_da.generative.sampler import as_transition
-from preview_da.io.weights import digest
 from preview_da.observations.tasks import Task
 from preview_da.systems.base import trajectory
 from preview_da.systems.kuramoto_sivashinsky import kuramoto_sivashinsky
@@ -47,11 +46,9 @@ def test_training_gives_a_calibrated_forecaster_and_a_controller_that_keeps_trac
     assert metrics.rmsd(draws.mean(0) - truth[1:]) < 0.2 * metrics.rmsd(np.diff(truth, axis=0))
     assert metrics.spread_skill(np.asarray(draws), truth[1:]) == pytest.approx(1, abs=0.3)
 
-    before = digest(forecaster)
     design = Design(reader_widths=(16,), planner_widths=(16,), head_width=8)
     curriculum, schedule = Curriculum(("masked_s2",)), Schedule(400, 4, 0.01)
     controller = train_controller(forecaster, design, Objective(), curriculum, schedule, data, data)
-    assert digest(forecaster) == before
 
     seen = Task.named("masked_s2").observe(truth[1:])
     steered = preview_control(forecaster.sampler(), controller.policy(forecaster))

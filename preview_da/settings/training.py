@@ -1,0 +1,249 @@
+"""The settings that weights depend on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from preview_da.settings.base import Section, setting
+
+CORES = ("spectral", "solver", "persistence", "auto", "none")
+PROCESSES = ("ddim", "spectrum_ddim", "follmer")
+DIFFUSIONS = ("optimal", "sigma", "none")
+REGULAR_TASKS = (
+    "masked_s4,masked_s2,downsample_x4,downsample_x2,masked_s8,masked_s4,masked_s2,downsample_x8"
+)
+
+
+@dataclass(frozen=True)
+class Schedule(Section):
+    """Muon for matrices and Adam for the rest, with a short warm-up and a linear decay.
+
+    `slow` names top-level groups of parameters that learn at a tenth of the rate.
+    """
+
+    steps: int = setting(least=0)
+    batch: int = setting(2, least=1)
+    learning_rate: float = setting(3e-3, above=0)
+    ema: float = setting(0.99, least=0, below=1, recorded=False)
+    save_every: int = setting(1000, least=1, recorded=False)
+    slow: tuple[str, ...] = setting((), recorded=False)
+
+
+@dataclass(frozen=True)
+class Split(Section):
+    """`count` trajectories of `frames` frames."""
+
+    count: int = setting(least=1)
+    frames: int = setting(least=1)
+
+
+@dataclass(frozen=True)
+class Data(Section):
+    """How much is simulated."""
+
+    seed: int = setting(0, least=0)
+    train: Split = Split(40, 256)
+    validation: Split = Split(8, 128)
+
+
+@dataclass(frozen=True)
+class Sampling(Section):
+    """How a forecaster draws its residual, in `steps` calls of the denoiser.
+
+    For DDIM, `eta` runs from 0, deterministic given z, to 1, ancestral, and `stiffness` is that of
+    `ddim.levels`. The Föllmer process takes its `diffusion` by name instead.
+    """
+
+    steps: int = setting(3, least=1, most=10_000)
+    eta: float = setting(0.0, least=0, most=1)
+    stiffness: float = setting(0.0, least=0)
+    diffusion: str = setting("optimal", choices=DIFFUSIONS)
+
+
+@dataclass(frozen=True)
+class Architecture(Section):
+    """`core` makes the first guess, which a UNet of `widths` corrects.
+
+    spectral      quadratic dynamics learned from data, on a grid `refinement` times as fine
+    solver        `System.solver`, which knows the equations
+    persistence   the current state
+    auto          spectral on a periodic grid without land, and otherwise persistence
+    none          no mean forecast at all: DDIM samples the whole state
+
+    The `process` samples the residual: `ddim` from white noise, `spectrum_ddim` from noise of the
+    residual's spectrum, or the SDE of `follmer`. With `coarsen`, the forecast sees only the means
+    over blocks of that many cells.
+    """
+
+    core: str = setting("spectral", choices=CORES)
+    refinement: float = setting(1.0, above=0)
+    substeps: int = setting(8, least=1)
+    widths: tuple[int, ...] = setting((32,), least=1)
+    blocks: int = setting(4, least=0)
+    denoiser_widths: tuple[int, ...] = setting((12,), least=1)
+    denoiser_blocks: int = setting(1, least=0)
+    process: str = setting("ddim", choices=PROCESSES)
+    coarsen: int = setting(1, least=1)
+
+
+@dataclass(frozen=True)
+class Recipe(Section):
+    """The stages, in order. `rollout` unrolls `frames` frames from a start with added noise.
+
+    The noise is white, with a deviation of up to `noise` times each field's. It teaches the
+    forecaster to damp errors that assimilation will put in.
+    """
+
+    core: Schedule = Schedule(5000, 2, 0.01)
+    mean: Schedule = Schedule(14_000, 2, 0.01)
+    rollout: Schedule = Schedule(2500, 2, 0.002)
+    denoiser: Schedule = Schedule(4000, 2, 0.01)
+    frames: int = setting(4, least=1)
+    noise: float = setting(0.01, least=0)
+    seed: int = setting(0, least=0)
+
+
+@dataclass(frozen=True)
+class ForecasterSettings(Recipe):
+    """A forecaster's architecture, and the recipe that trains it."""
+
+    architecture: Architecture = Architecture()
+
+
+@dataclass(frozen=True)
+class Design(Section):
+    """The controller acts while an arrival lies within `lookahead` frames.
+
+    It reads the values of the nearest `arrivals` within `reach` frames, each of which costs a
+    forecast to its time. Without `innovation` it has only the paper's five inputs. An
+    `adaptive` controller trains at every look-ahead up to its own, and is told which it has.
+    `patterns` is the size of a learned error covariance, under which each arrival is first
+    analysed. Noisy observations need one.
+    """
+
+    lookahead: int = setting(15, least=0)
+    reach: int = setting(2, least=0)
+    arrivals: int = setting(1, least=1)
+    innovation: bool = True
+    adaptive: bool = False
+    patterns: int = setting(0, least=0)
+    gamma: float = setting(1.0, above=0)
+    reader_widths: tuple[int, ...] = setting((24, 32, 32), least=1)
+    planner_widths: tuple[int, ...] = setting((16, 24), least=1)
+    head_width: int = setting(16, least=1)
+
+
+@dataclass(frozen=True)
+class Objective(Section):
+    """Eq. 12: the mean arrival cost + divergence / β. β = ∞ is Eq. 13.
+
+    The divergence is the control `energy` Σ½‖γu‖², or the `proximity` Σ½‖x − x_prior‖²/scale² to
+    the draw that the same noise gives without control. `full_state` weighs the log RMS error of
+    the whole state at every frame.
+    """
+
+    beta: float = setting(float("inf"), above=0)
+    divergence: str = setting("energy", choices=("energy", "proximity"))
+    full_state: float = setting(1.0, least=0)
+
+
+@dataclass(frozen=True)
+class Curriculum(Section):
+    """Episodes of `episode` windows of `window` frames, each observed by one of `tasks`.
+
+    A task is the name of a regular `Task`, "random", or an `Observer` of your own, and names may
+    be joined by commas. Unless all are regular, episodes also vary the look-ahead, and some start
+    from a blurred state.
+    """
+
+    tasks: str | tuple[str | Callable, ...] = REGULAR_TASKS
+    window: int = setting(4, least=1)
+    episode: int = setting(15, least=1)
+    seed: int = setting(0, least=0)
+
+    @property
+    def each_task(self) -> tuple[str | Callable, ...]:
+        """`tasks` as a tuple."""
+        return tuple(self.tasks.split(",")) if isinstance(self.tasks, str) else self.tasks
+
+
+@dataclass(frozen=True)
+class ControllerSettings(Section):
+    """A controller and its training, which continues from that of the model named `start`."""
+
+    design: Design = Design()
+    objective: Objective = Objective()
+    curriculum: Curriculum = Curriculum()
+    schedule: Schedule = Schedule(4000, 2, 0.01)
+    start: str = ""
+
+
+@dataclass(frozen=True)
+class FlowDesign(Section):
+    """It trains for each of `noises`, under scalar schedules and optionally `per_wavenumber`.
+
+    A `compact` flow is for fields that vanish over most of the domain, such as images of the sky.
+    Others give the share `cells` of their loss to the strong modes: see `whitened_loss`.
+    """
+
+    widths: tuple[int, ...] = setting((32, 48, 64), least=1)
+    blocks: int = setting(1, least=0)
+    noises: str = "white,spectrum,rough"
+    per_wavenumber: bool = False
+    compact: bool = False
+    cells: float = setting(0.0, least=0, most=1)
+
+
+@dataclass(frozen=True)
+class FlowSettings(Section):
+    """A flow of single states, and its training."""
+
+    design: FlowDesign = FlowDesign()
+    schedule: Schedule = Schedule(15_000, 4, 0.01)
+    seed: int = setting(0, least=0)
+
+
+@dataclass(frozen=True)
+class WindowDesign(Section):
+    """A UNet on `frames` consecutive frames."""
+
+    frames: int = setting(5, least=2)
+    widths: tuple[int, ...] = setting((56, 64, 64), least=1)
+    blocks: int = setting(1, least=0)
+
+
+@dataclass(frozen=True)
+class WindowSettings(Section):
+    """The prior of SDA and Joint AR, and its training."""
+
+    design: WindowDesign = WindowDesign()
+    schedule: Schedule = Schedule(15_000, 4, 0.01)
+    seed: int = setting(0, least=0)
+
+
+@dataclass(frozen=True)
+class Settings(Section):
+    """All that decides a model's weights, beside its data. The defaults suit Kolmogorov flow."""
+
+    sampler: Sampling = Sampling()
+    forecaster: ForecasterSettings = ForecasterSettings()
+    controller: ControllerSettings = ControllerSettings()
+    flow: FlowSettings = FlowSettings()
+    window: WindowSettings = WindowSettings()
+
+
+FOR_RECORDS = Settings().changed(
+    {
+        "forecaster.architecture": {"core": "auto", "widths": (32, 48, 64), "blocks": 1},
+        "forecaster.core.steps": 2500,
+        "forecaster.mean.steps": 5000,
+        "forecaster.rollout.steps": 1000,
+        "forecaster.denoiser.steps": 1500,
+        "controller.curriculum.tasks": "random",
+        "controller.design": {"lookahead": 3, "reach": 3, "adaptive": True, "patterns": 8},
+        "controller.schedule.steps": 2500,
+    }
+)
+"""The defaults of `preview_da.train`: any system, under any observing network."""
+
+RECORD_STAGES = ("forecaster", "covariance", "controller")
+"""What `preview_da.train` trains."""
