@@ -7,63 +7,77 @@ import jax
 
 from preview_da.assimilation.controller import Controller, Design
 from preview_da.assimilation.stationary import Climate, Covariance, Covariances
+from preview_da.basis import Basis
 from preview_da.errors import InputError
+from preview_da.generative.backbone import Forecasting, Scales
 from preview_da.generative.flow import Flow, FlowDesign, init_flow
-from preview_da.generative.forecaster import Architecture, Forecaster, init_forecaster
+from preview_da.generative.forecaster import Forecaster, resolved
 from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
 from preview_da.io.weights import SHIPPED, WeightFile, digest, weights_in
+from preview_da.settings.training import Architecture
 from preview_da.systems.base import System
 from preview_da.systems.named import make_system
 
 
 def _section(file: WeightFile, network: str, name: str) -> dict[str, Any]:
-    values = file.record["settings"][network][name]
-    return {key: tuple(x) if isinstance(x, list) else x for key, x in values.items()}
+    return file.record["settings"][network][name]
 
 
-def _shaped(*shape: int, dtype: str = "float32") -> Any:
-    return jax.ShapeDtypeStruct(shape, dtype)
+def _shaped(*shape: int) -> Any:
+    return jax.ShapeDtypeStruct(shape, "float32")
+
+
+def _its_basis(file: WeightFile, system: System) -> Basis:
+    """The modes that its arrays are in."""
+    shape, wraps = system.domain.shape, file.record.get("modes") == "fourier"
+    return Basis(shape, (True,) * len(shape)) if wraps else system.domain.basis
 
 
 def load_forecaster(file: WeightFile, system: System) -> Forecaster:
+    """From a weight file of the kind "forecaster"."""
     architecture = Architecture(**_section(file, "forecaster", "architecture"))
-    empty = partial(init_forecaster, system=system, architecture=architecture)
-    template = jax.eval_shape(empty, jax.random.key(0))
-    if "params/fixed_mean" in file.names:
-        template.params["fixed_mean"] = template.scales.centre
-    return file.load(template)
+    stored = file.nested()
+    scales = Scales(**stored["scales"])
+    if scales.centre.shape != (len(system.domain.fields),):
+        raise InputError(f"{file.path} holds the weights of another network")
+    return Forecaster(stored["params"], scales, system, resolved(architecture, system))
 
 
-def load_controller(file: WeightFile, forecaster: Forecaster) -> Controller:
+def load_controller(file: WeightFile, forecaster: Forecasting) -> Controller:
+    """From a weight file of the kind "controller", which must be for this `forecaster`."""
     if file.record["settings"]["forecaster_hash"] != digest(forecaster):
         raise InputError(f"{file.path} was trained for another forecaster")
     return Controller(file.nested()["params"], Design(**_section(file, "controller", "design")))
 
 
 def load_window_model(file: WeightFile, system: System) -> WindowModel:
-    design = WindowDesign(**_section(file, "window", "design"))
-    empty = partial(init_window_model, system=system, design=design)
+    """From a weight file of the kind "window"."""
+    design, basis = WindowDesign(**_section(file, "window", "design")), _its_basis(file, system)
+    empty = partial(init_window_model, system=system, design=design, basis=basis)
     sample = _shaped(1, *system.domain.state_shape)
     return file.load(jax.eval_shape(empty, jax.random.key(0), sample=sample))
 
 
 def load_flow(file: WeightFile, system: System) -> Flow:
+    """From a weight file of the kind "flow"."""
     empty = partial(init_flow, system=system, design=FlowDesign(**_section(file, "flow", "design")))
     return file.load(jax.eval_shape(empty, jax.random.key(0)))
 
 
-def _covariance(system: System) -> Covariance:
-    modes = jax.eval_shape(system.domain.basis.modes, _shaped(*system.domain.state_shape))
-    return Covariance(_shaped(len(modes), *modes.shape, dtype="complex64"), system.domain.basis)
+def _covariance(file: WeightFile, system: System, name: str) -> Covariance:
+    stored = Covariance(file.nested()[name]["root"], _its_basis(file, system))
+    return stored.expressed_in(system.domain.basis)
 
 
 def load_covariances(file: WeightFile, system: System) -> Covariances:
-    return file.load(Covariances(_covariance(system), _covariance(system)))
+    """From a weight file of the kind "covariance"."""
+    return Covariances(*(_covariance(file, system, name) for name in Covariances._fields))
 
 
 def load_climate(file: WeightFile, system: System) -> Climate:
-    fields = _shaped(len(system.domain.fields))
-    return file.load(Climate(fields, fields, _covariance(system)))
+    """From a weight file of the kind "climate"."""
+    stored = file.nested()
+    return Climate(stored["centre"], stored["deviation"], _covariance(file, system, "covariance"))
 
 
 def shipped_flow(system: str, size: int | None = None) -> Flow:

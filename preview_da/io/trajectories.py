@@ -57,7 +57,7 @@ def _write(
     for states, index in zip(progress(results, len(missing)), missing, strict=True):
         if not np.isfinite(states).all():
             raise DivergenceError(f"the simulator blew up on {split} trajectory {index}")
-        with atomic_hdf5(paths[index], on_any_host=True) as file:
+        with atomic_hdf5(paths[index], by_any_host=True) as file:
             to_dataset(states, system.domain).to_netcdf(file, engine="h5netcdf")
 
 
