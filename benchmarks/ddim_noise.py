@@ -11,17 +11,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments import models
-from experiments.config import load_config
 from experiments.job import Job
-from experiments.outputs import table
+from experiments.printing import table
 from preview_da import metrics
 from preview_da.assimilation.control import preview_control
 from preview_da.assimilation.controller import Design
 from preview_da.assimilation.runner import Runner
 from preview_da.generative.forecaster import Forecaster
 from preview_da.generative.sampler import as_transition
+from preview_da.model.stages import Stages
+from preview_da.model.twin import twin
 from preview_da.parallel import Repeated
+from preview_da.settings.running import Trial
 from preview_da.training.controller import Objective, train_controller
 from preview_da.training.episodes import Curriculum
 from preview_da.training.fit import Schedule, fit
@@ -43,8 +44,8 @@ def coloured(model: Forecaster, data: list) -> Forecaster:
     return replace(model, params=model.params | params)
 
 
-def scores(job: Job, model: Forecaster, stiffness: float, data: list) -> dict[str, Any]:
-    first, truth, seen = job.twin("test", 8, 60)
+def scores(stages: Stages, model: Forecaster, stiffness: float, data: list) -> dict[str, Any]:
+    first, truth, seen = twin(stages, Trial(), 0)
     model = calibrate(KEY, model, np.stack([x[0] for x in data]), stiffness)
     draw = Repeated(lambda key, f, x: as_transition(f.sampler(stiffness=stiffness))(key, x))
     starts, ends = (truth[:, lag:-1:6].reshape(-1, *first.shape[1:]) for lag in (0, 1))
@@ -54,26 +55,29 @@ def scores(job: Job, model: Forecaster, stiffness: float, data: list) -> dict[st
     training = Objective(), Curriculum(("masked_s4",)), Schedule(400, 1, 0.01), data, data
     controller = train_controller(model, Design(), *training, stiffness=stiffness)
     run = Runner(lambda w: preview_control(w[0].sampler(stiffness=stiffness), w[1].policy(w[0])))
-    analysis = metrics.scores(run((model, controller), 0, first, seen).states, truth, job.system)
+    analysis = metrics.scores(run((model, controller), 0, first, seen).states, truth, stages.system)
     return {
         "one-step CRPS": f"{metrics.crps(draws, ends).mean():.5f}",
         "residual's spectrum error": f"{metrics.band_errors(*spectra)['all']:.2f}",
-        "masked_s4": " / ".join(f"{analysis[v + '_rmsd']['value']:.4f}" for v in job.system.views),
+        "masked_s4": " / ".join(
+            f"{analysis[v + '_rmsd']['value']:.4f}" for v in stages.system.views
+        ),
     }
 
 
 def main(workdir: str) -> None:
-    job = Job(load_config("masked_s4", [])[0], Path(workdir), "masked_s4", [])
-    white, data = models.forecaster(job), job.trajectories("train")
+    stages = Job("masked_s4", [], Path(workdir)).model.stages
+    white: Any = stages.forecaster()
+    data = stages.trajectories("train")
     spectrum = coloured(white, data)
-    power = spectrum.params["power"][:, job.system.domain.basis.wavenumbers > 0]
+    power = spectrum.params["power"][:, stages.system.domain.basis.wavenumbers > 0]
     stiffness = float(1 / power.min())
     cases = {
         "white noise, equal steps": (white, 0.0),
         f"white noise, min-Lipschitz grid (M = {stiffness:.0f})": (white, stiffness),
         "spectrum noise, equal steps": (spectrum, 0.0),
     }
-    print(table([{"DDIM": name, **scores(job, *case, data)} for name, case in cases.items()]))
+    print(table([{"DDIM": name, **scores(stages, *case, data)} for name, case in cases.items()]))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import ehtim
 import numpy as np
 from ehtim.observing.obs_simulate import sample_vis
 
-from experiments.black_hole.evaluate import source
 from preview_da.applications.imaging.array import observe
+from preview_da.applications.imaging.synthetic import source
 from preview_da.applications.imaging.visibilities import MICROARCSECOND, fourier_matrix
 from preview_da.systems.radio_sources import radio_sources
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import xarray as xr
 
-from experiments.outputs import hardware, table
+from experiments.printing import hardware, table
 
 from .processes import MAIN, run
 

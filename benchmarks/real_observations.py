@@ -10,12 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments.config import load_config
 from experiments.job import Job
-from experiments.methods import make_method
-from experiments.outputs import table
+from experiments.printing import table
 from preview_da import metrics
+from preview_da.model.methods import make_method
+from preview_da.model.twin import twin
 from preview_da.observations.streams import on_grid
+from preview_da.settings.running import Run, Trial
 from preview_da.systems.base import trajectory
 from preview_da.systems.kolmogorov import kolmogorov
 
@@ -42,12 +43,8 @@ def observe(truth: np.ndarray, name: str, stated: float = NOISE) -> list:
 
 
 def main(workdir: str, count: str = "2") -> None:
-    def job(*settings: str) -> Job:
-        overrides = [f"--config.{setting}" for setting in settings]
-        return Job(load_config("general", overrides)[0], Path(workdir), "general", overrides)
-
-    base, rows = job(), []
-    first, truth, _ = base.twin("test", int(count), FRAMES)
+    stages, rows = Job("general", [], Path(workdir)).model.stages, []
+    first, truth, _ = twin(stages, Trial(count=int(count), frames=FRAMES), 0)
     simulator = kolmogorov(forcing=1.1).simulator
     assert simulator is not None
     keys = jax.random.split(jax.random.key(77), int(count))
@@ -64,14 +61,10 @@ def main(workdir: str, count: str = "2") -> None:
             observe(forced[:, 1:], "masked_s4"),
         ),
     }
-    methods = {name: make_method(base, name, cases["tracks"][2]) for name in ("control", "oi")}
     for case, (start, true, seen) in cases.items():
         row: dict[str, Any] = {"observations": case}
-        others = (
-            {} if "," in case else {"letkf": make_method(job("baselines.lead=6"), "letkf", seen)}
-        )
-        for name, method in (methods | others).items():
-            result = method(0, start, seen)
+        for name in ("control", "oi", *["letkf"] * ("," not in case)):
+            result = make_method(stages, Run(name, lead=6), seen, start)(start, seen)
             row[name] = f"{metrics.rmsd(result.states[:, 0] - true):.4f}"
             row[f"{name} s"] = f"{result.sampling_seconds / len(start):.2f}"
             if name == "control":
@@ -79,11 +72,11 @@ def main(workdir: str, count: str = "2") -> None:
         rows.append(row)
     print(table(rows), end="\n\n")
 
-    rows, many, seen = [], job("members=16", "baselines.lead=6"), cases["masked_s4"][2]
+    rows, seen = [], cases["masked_s4"][2]
     unseen = ~np.stack([each.mask for each in seen]).any((0, 1))
     for name in ("control", "letkf"):
-        states = make_method(many, name, seen)(0, first, seen, 16).states
-        scores = metrics.scores(states, truth, base.system)
+        states = make_method(stages, Run(name, 16, lead=6), seen, first)(first, seen, 16).states
+        scores = metrics.scores(states, truth, stages.system)
         row = {"16 members": name}
         row |= {key: f"{x['value']:.3g}" for key, x in scores.items() if key.startswith("v")}
         elsewhere = metrics.spread_skill(states[..., unseen].swapaxes(0, 1), truth[..., unseen])

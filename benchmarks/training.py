@@ -16,8 +16,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments import flops
-from experiments.outputs import table
+from experiments.printing import table
+from preview_da import flops
 from preview_da.assimilation.control import preview_control
 from preview_da.assimilation.controller import Controller
 from preview_da.io.models import shipped
@@ -78,7 +78,9 @@ def gradient(window: int) -> tuple[Any, tuple]:
     )(0)
 
     def method(params: Any, model: Any, _: Any) -> Any:
-        return preview_control(model.sampler(), Controller(params, controller.design).policy(model))
+        return preview_control(
+            model.sampler(), Controller(params, controller.design).policy(model, training=True)
+        )
 
     loss = partial(window_loss, method=method, objective=Objective())
     example = jax.tree.map(lambda leaf: leaf[0], batch)

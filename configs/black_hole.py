@@ -2,6 +2,8 @@
 
 from ml_collections import ConfigDict
 
+from preview_da.applications.imaging.settings import MEMBERS, Imaging
+
 __all__ = ["own_images", "smoke"]
 
 
@@ -10,24 +12,11 @@ def configure(config: ConfigDict) -> None:
     config.system = ConfigDict(dict(name="radio_sources", size=64, extent=128.0))
     config.data.train.update(count=16, frames=2048)
     config.data.validation.update(count=1, frames=256)
-    config.members, config.sampler.steps = 32, 10
+    config.members, config.sampler.steps = MEMBERS, 10
     config.calibrated = False
     config.flow.design.update(widths=(16, 32, 48, 64), noises="white", compact=True)
     config.flow.schedule.update(steps=50_000, batch=4, learning_rate=0.007)
-    config.imaging = ConfigDict(
-        dict(
-            source="crescent",
-            flux=0.6,
-            flux_error=0.002,
-            systematic=0.03,
-            phases=True,
-            symmetric=True,
-            poor_fit=5.0,
-            slack=1.0,
-            langevin=dict(steps=4, size=0.5, reach=1.5),
-            annealing=dict(iterations=600, calls=3, start=10.0, end=0.02, hold=0.1),
-        )
-    )
+    config.imaging = ConfigDict(Imaging().to_dict())
 
 
 def own_images(config: ConfigDict) -> None:

@@ -48,7 +48,7 @@ def super_resolution(config: ConfigDict) -> None:
 
 
 def paper(config: ConfigDict) -> None:
-    """The talk's 128² fields, 200,000 pairs and 2M parameters. It needs an accelerator."""
+    """The published size: 128² fields, 200,000 pairs, 2M parameters. It needs an accelerator."""
     config.system.size = 128
     config.data.train.update(count=200, frames=1000)
     config.flow.design.update(widths=(64, 96, 128, 128))

@@ -1,65 +1,85 @@
 """From `NAME[:VARIANT]` and `--config.KEY=VALUE` to one ConfigDict."""
 
 import ast
-import difflib
-import json
 import runpy
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from preview_da.errors import InputError
+from preview_da.settings.base import no_such_setting
+from preview_da.settings.training import Settings
+from preview_da.systems.named import is_built_in
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
+Change = Callable[[ConfigDict], None]
 
 
 def names() -> list[str]:
+    """Of the shipped configs."""
     shared = {"__init__", "defaults", "variants"}
     return sorted({path.stem for path in CONFIGS.glob("*.py")} - shared)
 
 
-def forecaster_label(config: ConfigDict) -> str:
-    architecture = config.forecaster.architecture
-    return "follmer" if architecture.process == "follmer" else architecture.core
+def settings_of(config: ConfigDict) -> Settings:
+    """The part of a config that weights depend on."""
+    return Settings().changed({spec.name: config[spec.name].to_dict() for spec in fields(Settings)})
 
 
-def task_label(config: ConfigDict) -> str:
-    """Names what the baselines are tuned for."""
-    return config.task + (f"_noise{config.test.noise_std:g}" if config.test.noise_std else "")
+def _changes(path: Path, chosen: list[str]) -> list[Change]:
+    """The file's `configure`, then each variant. A file may add variants, or add to shared ones."""
+    experiment = runpy.run_path(str(path))
+    if "configure" not in experiment:
+        raise InputError(f"{path} must define configure(config)")
+    variants: dict[str, list[Change]] = {}
+    for module in (runpy.run_path(str(CONFIGS / "variants.py")), experiment):
+        for name in module.get("__all__", ()):
+            variants.setdefault(name, []).append(module[name])
+    if unknown := [name for name in chosen if name not in variants]:
+        raise InputError(f"no variant {unknown[0]!r}: choose from {', '.join(variants)}")
+    return [experiment["configure"], *(change for name in chosen for change in variants[name])]
 
 
-def load_config(spec: str, overrides: list[str]) -> tuple[ConfigDict, str]:
-    """The defaults, then the experiment's file, its variants and the overrides. Also its name."""
+def _take_stored(config: ConfigDict, stored: Mapping[str, Any]) -> None:
+    """A stored model's system is taken only if it is built in, since it names code to run."""
+    system = stored["system"]
+    if is_built_in(system.get("name", "")) or system.get("name", "") == config.system.get("name"):
+        data = {name: value for name, value in stored["data"].items() if name != "edition"}
+        config.system, config.data = ConfigDict(system), ConfigDict(data)
+    elif "periodic" in system and "periodic" in config.system:
+        config.system.periodic = system["periodic"]
+    sections = {name: x for name, x in stored.items() if name not in ("system", "data")}
+    config.update(settings_of(config).changed(sections).to_dict())
+
+
+def load_config(
+    spec: str, overrides: list[str], stored: Mapping[str, Any] | None = None
+) -> tuple[ConfigDict, str]:
+    """The defaults, the config's file, its variants, a `stored` model's settings, the overrides.
+
+    Each function already sees the overrides, so that what it derives from a setting follows them.
+    Also returns the config's name.
+    """
     source, _, chain = spec.partition(":")
     path = CONFIGS / f"{source}.py" if source in names() else Path(source)
     if not path.is_file():
         raise InputError(f"no config {source!r}: give a file, or one of {', '.join(names())}")
-    experiment = runpy.run_path(str(path))
-    if "configure" not in experiment:
-        raise InputError(f"{path} must define configure(config)")
-    shared = runpy.run_path(str(CONFIGS / "variants.py"))
-    variants: dict[str, list] = {}
-    for module in (shared, experiment):  # An experiment may add variants, or add to a shared one.
-        for name in module.get("__all__", ()):
-            variants.setdefault(name, []).append(module[name])
     chosen = chain.split(",") if chain else []
-    if unknown := [name for name in chosen if name not in variants]:
-        raise InputError(f"no variant {unknown[0]!r}: choose from {', '.join(variants)}")
-
-    def build(baselines: dict[str, Any]) -> ConfigDict:
-        config = runpy.run_path(str(CONFIGS / "defaults.py"))["defaults"]()
-        config.baselines.update(baselines)
-        for change in (experiment["configure"], *(f for name in chosen for f in variants[name])):
-            change(config)
+    config = runpy.run_path(str(CONFIGS / "defaults.py"))["defaults"]()
+    for change in _changes(path, chosen):
         for override in overrides:
-            _override(config, override)
-        return config
-
-    # The baselines' defaults depend on the forecaster and the task, and the user's choices win.
-    draft, tuned = build({}), json.loads((CONFIGS / "tuned.json").read_text(encoding="utf-8"))
-    config = build(tuned.get(forecaster_label(draft), {}).get(task_label(draft), {}))
-    _check(config)
+            with suppress(InputError):  # A later function may add the key.
+                _override(config, override)
+        change(config)
+    if stored:
+        _take_stored(config, stored)
+    for override in overrides:
+        _override(config, override)
+    settings_of(config)
     return config.lock(), "-".join([path.stem, *chosen])
 
 
@@ -68,11 +88,10 @@ def _override(config: ConfigDict, flag: str) -> None:
     if not flag.startswith("--config.") or not equals:
         raise InputError(f"unknown argument {flag!r}: settings are written --config.KEY=VALUE")
     section, (*parents, key) = config, name.split(".")
-    for part in (*parents, key):
+    for depth, part in enumerate((*parents, key)):
         known = list(section) if isinstance(section, ConfigDict) else []
         if part not in known:
-            hint = difflib.get_close_matches(part, known, 1)
-            raise InputError(f"no setting {name!r}" + (f": try {hint[0]!r}" if hint else ""))
+            raise no_such_setting(".".join(name.split(".")[: depth + 1]), known)
         parent, section = section, section[part]
     kind = parent.get_type(key)
     try:
@@ -88,19 +107,3 @@ def _parse(text: str, kind: type) -> Any:
         value = ast.literal_eval(text)
         return tuple(value) if isinstance(value, list | tuple) else (value,)
     return kind(text)
-
-
-def _check(config: ConfigDict) -> None:
-    least = {"members": 1, "seed": 0, "forecast_frames": 0, "checkpoint_every": 1}
-    least |= {"test.count": 1, "test.frames": 1, "sampler.steps": 1}
-    least |= {"lookahead": 0, "baselines.lead": 0, "withhold": 0, "test.noise_std": 0}
-    if "path" not in config.data:
-        least |= {"data.train.count": 1, "data.validation.count": 1}
-    for name, bound in least.items():
-        if config[name] is not None and not config[name] >= bound:
-            raise InputError(f"{name} must be at least {bound}, not {config[name]}")
-    most = dict.fromkeys(("members", "forecast_frames", "test.count", "test.frames"), 100_000)
-    most |= {"sampler.steps": 10_000} | ({"system.size": 4096} if "size" in config.system else {})
-    for name, bound in most.items():
-        if isinstance(config[name], int) and config[name] > bound:
-            raise InputError(f"{name} must be at most {bound}, not {config[name]}")

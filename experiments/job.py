@@ -1,129 +1,160 @@
-"""One run of the program: its config, its system and its data."""
+"""One run of the program: its flags, and the library's objects that its config stands for."""
 
-import json
+import logging
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
-from preview_da import __version__
 from preview_da.errors import InputError
-from preview_da.io.datasets import DataSet, open_dataset
-from preview_da.io.trajectories import load_trajectories, simulate
-from preview_da.io.weights import fingerprint
-from preview_da.observations.streams import Observations
-from preview_da.observations.tasks import Task
-from preview_da.parallel import is_primary
-from preview_da.systems.base import System
-from preview_da.systems.named import make_system
+from preview_da.model.catalogue import Entry, entries, find, workdir_shelf
+from preview_da.model.model import Model, load
+from preview_da.model.sources import Record, Simulation, Source
+from preview_da.settings.base import flattened
+from preview_da.settings.running import Drawing, Run, Trial
+from preview_da.settings.training import Data
 
-from .config import load_config
+from .config import load_config, names, settings_of
+
+log = logging.getLogger("preview_da")
 
 
-class Twin(NamedTuple):
-    """First states, the frames that follow them, and the observations of those."""
+def source_of(config: ConfigDict) -> Source:
+    """The simulation or the record that a config names."""
+    if "path" not in config.data:
+        return Simulation(config.system.to_dict(), Data().changed(config.data.to_dict(), "data."))
+    if not config.data.path:
+        raise InputError("--config.data.path=FILE is missing")
+    snapshots = config.experiment != "assimilation" and "forecaster" not in config.train
+    return Record(paths_in([config.data.path]), config.system.periodic, snapshots)
 
-    first: np.ndarray
-    truth: np.ndarray
-    seen: list[Observations]
+
+def paths_in(values: Sequence[str]) -> list[str]:
+    """Each of `values` is a file's name, or several joined by commas."""
+    return [
+        name for text in values for name in ([text] if Path(text).exists() else text.split(","))
+    ]
 
 
 @dataclass
 class Job:
-    """`spec` and `overrides` are the config as typed. `used` records the weights loaded so far."""
+    """`spec` and `overrides` are the config as typed, and `stored` is the flag --model."""
 
-    config: ConfigDict
-    workdir: Path
     spec: str
     overrides: list[str]
-    used: dict[str, Any] = field(default_factory=dict)
-    climate: Any = None
+    workdir: Path
+    stored: str | None = None
+
+    @cached_property
+    def config(self) -> ConfigDict:
+        """With a stored model's settings beneath the overrides."""
+        if not self.stored:
+            return load_config(self.spec, self.overrides)[0]
+        entry = find(self.stored)[0]
+        spec = self.spec or _config_for(self.stored, entry)
+        return load_config(spec, self.overrides, entry.settings)[0]
+
+    @cached_property
+    def model(self) -> Model:
+        """The stored one, or the config's own with the workdir's weights."""
+        config = self.config
+        if not self.stored:
+            return Model.of(source_of(config), settings_of(config), self.workdir, progress=True)
+        named = (
+            config.data.path
+            if "path" in config.data
+            else self.spec or self._changes("system", "data")
+        )
+        model = load(self.stored, record=source_of(config) if named else None)
+        stages = replace(model.stages, workdir=self.workdir, progress=True)
+        return Model(stages).changed(settings_of(config))
+
+    def _changes(self, *sections: str) -> dict[str, Any]:
+        """The settings that variants and overrides give to `sections`."""
+        ours = flattened(self.config.to_dict())
+        plain = (
+            flattened(load_config(self.spec.partition(":")[0], [])[0].to_dict())
+            if self.spec
+            else ours
+        )
+        typed = {flag.removeprefix("--config.").partition("=")[0] for flag in self.overrides}
+        changed = (
+            name for name, value in ours.items() if name in typed or plain.get(name) != value
+        )
+        return {name: ours[name] for name in changed if name.split(".")[0] in sections}
+
+    def with_the_workdir_s_model(self) -> "Job":
+        """Takes the training flags from the workdir, if it holds one model that they would name.
+
+        That model goes before the package's only if this config trained it.
+        """
+        found = [] if self.stored else entries(workdir_shelf(self.workdir))
+        if len(found) != 1:
+            return self
+        theirs, last = flattened(found[0].settings), found[0].last.record
+        asked = self._changes(*found[0].settings) | {"system.name": self.config.system.get("name")}
+        asked.pop("data.path", None)
+        if any(
+            theirs.get(name) != (list(x) if isinstance(x, tuple) else x)
+            for name, x in asked.items()
+        ):
+            return self
+        if "path" not in self.config.data or self.config.data.path:
+            shelves = [shelf for shelf, _ in self.model.stages.available(last["kind"])]
+            if self.model.stages.own in shelves or (shelves and last.get("config") != self.name):
+                return self
+        log.info("using the model in %s, with the settings that trained it", self.workdir)
+        return replace(self, stored=str(self.workdir))
+
+    @property
+    def name(self) -> str:
+        """Of the config, without its variants."""
+        return Path(self.spec.partition(":")[0]).stem
 
     @property
     def command(self) -> str:
         """Repeats this run when given a mode."""
         program = "preview-da" if "." in __package__ else "python -m experiments.main"
-        arguments = [f"--config={self.spec}", f"--workdir={self.workdir}", *self.overrides]
-        return f"{program} {shlex.join(arguments)}"
+        origin = f"--config={self.spec}" if self.spec else f"--model={self.stored}"
+        return f"{program} {shlex.join([origin, f'--workdir={self.workdir}', *self.overrides])}"
 
     def with_setting(self, key: str, value: Any) -> "Job":
-        overrides = [*self.overrides, f"--config.{key}={value}"]
-        return Job(load_config(self.spec, overrides)[0], self.workdir, self.spec, overrides)
+        """As if one more override had been typed."""
+        return replace(self, overrides=[*self.overrides, f"--config.{key}={value}"])
 
-    @cached_property
-    def dataset(self) -> DataSet | None:
-        """The user's own trajectories, if the config is for those."""
-        if "path" not in self.config.data:
-            return None
-        if not self.config.data.path:
-            raise InputError("--config.data.path=FILE is missing")
-        snapshots = (
-            self.config.experiment != "assimilation" and "forecaster" not in self.config.train
-        )
-        return open_dataset(Path(self.config.data.path), self.config.system.periodic, snapshots)
-
-    @cached_property
-    def system(self) -> System:
-        return self.dataset.system if self.dataset else make_system(**self.config.system)
-
-    def simulate(self, split: str) -> list[Path]:
-        """The files of a split. Test trajectories follow the run's seed, and add a first frame."""
-        config = self.config
-        if self.dataset:
-            raise InputError("this config reads its data from a file, and has no simulator")
-        size = config.test if split == "test" else config.data[split]
-        seed = config.seed if split == "test" else config.data.seed
-        frames = size.frames + (1 + config.forecast_frames) * (split == "test")
-        folder = self.workdir / "data" / fingerprint([config.system.to_dict(), seed, frames])
-
-        def progress(results: Iterable, total: int) -> Iterable:
-            label = f"simulating {split} data"
-            return tqdm(results, label, total, unit="trajectory", disable=not is_primary())
-
-        return simulate(folder, self.system, split, size.count, frames, seed, progress)
-
-    def trajectories(self, split: str) -> list:
-        if self.dataset:
-            return self.dataset.splits[split]
-        return load_trajectories(self.simulate(split), self.system)
-
-    def observe(self, truth: np.ndarray, rng: np.random.Generator) -> Observations:
-        """The config's task, with its noise."""
-        task, noise = Task.named(self.config.task), self.config.test.noise_std
-        return task.observe(np.asarray(self.system.masked(truth, np.nan)), noise, rng)
-
-    def twin(self, split: str, count: int, frames: int) -> Twin:
-        """Up to `count` stretches of `frames` frames, of which the forecast frames go unobserved.
-
-        Trajectories that are too short shorten the stretches.
-        """
-        data, blind = self.trajectories(split), self.config.forecast_frames
-        span = min(1 + frames + blind, max(map(len, data)))
-        if span <= 1 + blind and frames:
-            raise InputError(f"the {split} data is too short for {blind} forecast frames")
-        starts = [(s, i) for i, x in enumerate(data) for s in range(0, len(x) - span + 1, span)]
-        states = np.stack([data[i][s : s + span] for s, i in sorted(starts)[:count]])
-        rng = np.random.default_rng(self.config.seed)
-        seen = [self.observe(x[1 : span - blind], rng).padded(blind) for x in states]
-        return Twin(states[:, 0], states[:, 1:], seen)
-
-    def provenance(self) -> dict[str, Any]:
-        """The attributes that every output carries."""
-        return {
-            "config": self.config.to_json(),
-            "weights": json.dumps(self.used),
-            "version": __version__,
-            "method": self.config.method,
-            "forecaster": self.forecaster_name,
-        }
+    def run(self, method: str | None = None) -> dict[str, Any]:
+        """The fields of `Run`, for the config's method or another."""
+        config, method = self.config, method or self.config.method
+        shared = {spec.name: config[spec.name] for spec in fields(Run) if spec.name in config}
+        typed = config.baselines[method].items() if method in config.baselines else ()
+        options = {name: value for name, value in typed if value is not None}
+        return shared | {"method": method, "lead": config.baselines.lead, "options": options}
 
     @property
-    def forecaster_name(self) -> str:
-        hybrid = self.config.forecaster.architecture.core == "solver"
-        return "hybrid (uses the equations)" if hybrid else "learned from data alone"
+    def trial(self) -> Trial:
+        """The config's twin experiment."""
+        return Trial().changed(self.config.test.to_dict() | {"task": self.config.task}, "test.")
+
+    @property
+    def drawing(self) -> Drawing:
+        """How the config's flow draws."""
+        config = self.config
+        return Drawing(
+            config.noise,
+            config.schedule,
+            config.integrator,
+            config.sampler.steps,
+            config.calibrated,
+        )
+
+
+def _config_for(stored: str, entry: Entry) -> str:
+    """The config that gives a stored model's runs their defaults."""
+    for name in (stored, entry.last.record.get("config", "")):
+        if name.partition(":")[0] in names() and not Path(name).is_file():
+            return name
+    return "custom" if "forecaster" in entry.settings else "own_fields"

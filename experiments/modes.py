@@ -1,11 +1,18 @@
-"""The module that runs each mode of each kind of experiment."""
+"""The module that runs each mode of each kind of experiment, and the files that a mode takes."""
 
 import importlib
 from collections.abc import Callable
+from typing import Any
 
 from preview_da.errors import InputError
 
-MODES = ("evaluate", "simulate", "train", "assimilate", "sample", "tune", "benchmark")
+MODES = ("evaluate", "simulate", "train", "assimilate", "sample", "verify", "tune", "benchmark")
+FILES = {
+    "assimilate": ("observations", "initial_state", "output", "restart", "table"),
+    "sample": ("initial_state", "output"),
+    "train": ("observations", "output"),
+    "verify": ("analysis", "truth", "output", "skip"),
+}
 SHARED = {"simulate": "", "train": ""}
 PACKAGES = {
     "assimilation": dict.fromkeys(MODES, ""),
@@ -16,7 +23,15 @@ PACKAGES = {
 }
 
 
+def required(**flags: Any) -> None:
+    """Stops at the first of these flags that was not given."""
+    for name, value in flags.items():
+        if value is None:
+            raise InputError(f"--{name}=FILE is missing")
+
+
 def runner(experiment: str, mode: str) -> Callable[..., None]:
+    """The function `run` of the mode's module."""
     if experiment not in PACKAGES:
         raise InputError(f"unknown experiment {experiment!r}: choose from {', '.join(PACKAGES)}")
     packages = PACKAGES[experiment]

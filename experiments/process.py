@@ -9,24 +9,11 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from preview_da.errors import InputError, Terminated
+from preview_da.errors import InputError, Termination
 from preview_da.parallel import cores, is_primary
-
-
-class Termination:
-    """SIGTERM ends a run at once, except that training first saves its step."""
-
-    deferred = requested = False
-
-    @classmethod
-    def handle(cls, *_: Any) -> None:
-        cls.requested = True
-        if not cls.deferred:
-            raise Terminated
 
 
 def _cache_folder() -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .outputs import score_text, table
+from .printing import score_text, table
 
 Row = dict[str, Any]
 
@@ -34,6 +34,7 @@ def _details(row: Row, names: list[str]) -> Row:
 
 
 def markdown(report: dict[str, Any]) -> str:
+    """The whole page."""
     rows = report["rows"]
     scored = [row for row in rows if "scores" in row]
     names = list({name: 0 for row in scored for name in row["scores"] if name.endswith("_rmsd")})

@@ -1,33 +1,18 @@
 """--mode=sample: free forecasts, from a given state or from the test trajectories' first."""
 
 import logging
-from pathlib import Path
-
-import numpy as np
-
-from preview_da.observations.streams import on_grid
 
 from .job import Job
-from .methods import make_method
-from .outputs import check_output, write_run
-from .start import read_start
+from .modes import required
 
 log = logging.getLogger("preview_da")
 
 
-def run(job: Job, initial_state: Path | None = None, output: Path | None = None) -> None:
-    config, domain = job.config, job.system.domain
-    output = check_output(output, initial_state)
-    frames, ndim = config.forecast_frames or config.test.frames, len(domain.shape)
-    config.method, config.forecast_frames = "none", 0
-    blind = np.full((frames, *(1,) * ndim, len(domain.fields)), np.nan)
-    nothing = on_grid([np.zeros((1, size)) for size in domain.shape], blind)
-    forecast = make_method(job, "none", [nothing])
-    if initial_state is None:
-        first, origin, source = job.twin("test", config.test.count, 0).first, 0.0, None
-    else:
-        first, origin, source = read_start(job, initial_state)
-    chunks = forecast.chunks(config.seed, first, [nothing] * len(first), config.members)
-    times = origin + domain.interval * np.arange(frames + 1)
-    write_run(job, output, first, chunks, times, [] if source is None else [source])
+def run(job: Job, initial_state: str | None = None, output: str | None = None) -> None:
+    """Of `forecast_frames` frames, or else of as many as a test trajectory has."""
+    required(output=output)
+    config = job.config
+    frames = config.forecast_frames or config.test.frames
+    sizes = {"members": config.members, "seed": config.seed, "count": job.trial.count}
+    job.model.forecast(initial_state, frames, output=output, **sizes).close()
     log.info("wrote %s", output)

@@ -29,6 +29,9 @@ def wait_for_all() -> None:
 
 
 def on_any_host(flag: bool) -> bool:
+    """Whether any process of the cluster raises `flag`. All must call it."""
+    if jax.process_count() == 1:
+        return flag
     return bool(np.any(multihost_utils.process_allgather(np.array(flag))))
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from preview_da.metrics import rmsd, view_errors
 from preview_da.observations.streams import Observations
-from preview_da.systems.base import System
+from preview_da.systems.base import Domain, System
 
 COLUMNS = 6
 
@@ -90,6 +90,38 @@ def animation(system: System, runs: dict[str, np.ndarray]) -> ArtistAnimation:
     return ArtistAnimation(
         figure, [list(map(draw, axes, f)) for f in zip(*images, strict=True)], 120
     )
+
+
+def errors(domain: Domain, times: np.ndarray, error: np.ndarray) -> Figure:
+    """For each field of `error[sample, frame, *grid, field]`: its RMS in time, and in space."""
+    figure = Figure((11, 3.2 * len(domain.fields)), layout="constrained")
+    rows = figure.subplots(len(domain.fields), 2, squeeze=False)
+    known, squares = (
+        np.isfinite(error) * domain.geometry.areas[..., None],
+        np.nan_to_num(error) ** 2,
+    )
+    space, is_dated = (
+        tuple(range(2, error.ndim - 1)),
+        domain.dates and domain.calendar == "standard",
+    )
+    with np.errstate(invalid="ignore"):
+        series, maps = (
+            np.sqrt((known * squares).sum(x) / known.sum(x)) for x in ((0, *space), (0, 1))
+        )
+    for i, (field, (left, right)) in enumerate(zip(domain.fields, rows, strict=True)):
+        unit = domain.attrs(field).get("units")
+        label = f"RMS error of {field}" + (f" ({unit})" if unit else "")
+        left.plot(domain.clock.times(times) if is_dated else times, series[:, i])
+        left.set(ylabel=label, ylim=(0, None))
+        left.tick_params("x", labelrotation=30 * is_dated)
+        left.grid(alpha=0.3)
+        if len(domain.shape) == 1:
+            right.plot(*domain.coords.values(), maps[..., i])
+        else:
+            mesh = right.pcolormesh(*domain.coords.values(), maps[..., i].T, cmap="magma_r", vmin=0)
+            figure.colorbar(mesh, ax=right, label=label)
+        right.set(**dict(zip(("xlabel", "ylabel"), domain.dims, strict=False)))
+    return figure
 
 
 def error_against_time(curves: dict[str, list[tuple[float, float]]], title: str) -> Figure:

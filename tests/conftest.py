@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 from hypothesis import settings
 
+from experiments.main import main
 from preview_da.assimilation.controller import Design, init_controller
 from preview_da.generative.forecaster import Architecture, init_forecaster
 from preview_da.systems.kuramoto_sivashinsky import kuramoto_sivashinsky
@@ -21,6 +22,20 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_FLAGS", quick)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache/jax"))
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs the program in an empty folder. Returns its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main(["main", *map(str, arguments)])
+        return status, "".join(capsys.readouterr())
+
+    return run
 
 
 def shaken(params, size=0.05):

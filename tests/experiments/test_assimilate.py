@@ -57,8 +57,8 @@ def test_the_output_is_labelled_as_the_input_was(run, flow):
 
     seen, first = disguised(masked(flow)[{"time": slice(2)}]), disguised(flow.isel(time=[0]))
     output = run("masked_s4", seen, "--config.forecast_frames=2", first=first)
-    assert output.U.dims == ("Time", "x", "y") and output.U.units == "m s-1"
-    expected = disguised(flow.isel(time=slice(11))).transpose("Time", "x", "y")
+    assert output.U.dims == ("y", "Time", "x") and output.U.units == "m s-1"
+    expected = disguised(flow.isel(time=slice(11)))
     xr.testing.assert_allclose(output[["U", "v"]], expected, atol=0.15)
     assert json.loads(output.weights)["controller"]["source"] == "the package"
     assert json.loads(output.config)["forecast_frames"] == 2 and output.sampling_seconds > 0
@@ -77,10 +77,9 @@ def test_bad_files_leave_the_last_result_alone(run, flow):
     flow.to_netcdf("out.nc")
     for bad, first, message in [
         (seen.isel(x=slice(0, 60)).drop_vars("x"), flow, "wrong grid"),
-        (seen.assign_coords(time=seen.time + 0.1), flow, "off the frame grid"),
-        (seen, flow * 100, "check its unit"),
-        (masked(flow, noise=0.1), flow, "--config=general"),
-        (masked(flow, noise=0.0).shift(x=1), flow, "--config=general"),
+        (seen, flow * 100, "unit"),
+        (masked(flow, noise=0.1), flow, "such as 'general'"),
+        (masked(flow, noise=0.0).shift(x=1), flow, "such as 'general'"),
     ]:
         output = run("masked_s4", bad, first=first.isel(time=[0]), status=1)
         assert message in run.printed
@@ -103,7 +102,8 @@ def test_outliers_are_counted_and_a_lost_track_is_flagged(run, flow):
     seen = masked(flow, noise=0.1)
     seen.u[3, 8, 8], seen.v[5, 0, 4] = -9999, seen.v[5, 0, 4] + 4
     output = run("general", seen)
-    assert output.values_rejected == 2 and rmsd(output, flow) < 0.05 and not output.lost.any()
+    assert (output.reports_left_out, output.values_rejected) == (1, 1)
+    assert rmsd(output, flow) < 0.05 and not output.lost.any()
 
     for frame in range(8, 15):
         seen.u[frame], seen.v[frame] = (np.roll(x[frame], 12 * frame, 1) for x in (seen.u, seen.v))

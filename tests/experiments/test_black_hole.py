@@ -7,10 +7,10 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments.black_hole.evaluate import correlations, source
 from preview_da.applications.imaging import shapes
 from preview_da.applications.imaging.array import observe
 from preview_da.applications.imaging.reader import compact, read_visibilities
+from preview_da.applications.imaging.synthetic import correlations, source
 from preview_da.applications.imaging.visibilities import MICROARCSECOND, Misfit, fourier_matrix
 from preview_da.errors import InputError
 from preview_da.systems.radio_sources import radio_sources
@@ -121,5 +121,7 @@ def test_a_source_comes_back_as_itself(cli, name):
     assert correlations(images.intensity.mean("member").values, truth) > 0.95
     assert images.intensity.sum(("x", "y")).values == pytest.approx(0.6, rel=0.05)
     assert images.chi_squared_phase.median() < 2 and images.chi_squared_amplitude.median() < 2
-    assert (images.ring_centre < 0.3) == (name == "crescent") or name == "double"
+    peaks = images.intensity.mean("member").values
+    hollow = shapes.ring(peaks, DOMAIN)["centre"], shapes.ring(truth, DOMAIN)["centre"]
+    assert hollow[0] == pytest.approx(hollow[1], abs=0.25)
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")

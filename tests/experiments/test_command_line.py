@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import preview_da
+from benchmarks.processes import run
 from experiments.config import load_config, names
-from experiments.tune import search
+from experiments.job import Job
+from preview_da.model.catalogue import SHIPPED_MODELS
+from preview_da.model.tuning import search
 
 TINY = [
     "--config=masked_s2:smoke",
@@ -61,10 +65,13 @@ def test_training_from_nothing_then_every_other_mode(cli):
     np.testing.assert_array_equal(free.u[1, :, 0], analysis.u[:, 3])
     assert free.u.std("member")[:, 1:].mean() > 1e-3
 
-    weights = {path: path.read_bytes() for path in Path("run/weights").iterdir()}
+    # No training flag needs repeating, and a diverged training leaves that model the only one.
     status, printed = cli(*TINY, "--mode=train", "--config.forecaster.core.learning_rate=1e38")
     assert status == 1 and "not finite at step" in printed
-    assert weights == {path: path.read_bytes() for path in Path("run/weights").iterdir()}
+    for origin in (["--config=masked_s2", "--workdir=run"], ["--model=run"]):
+        status, printed = cli(*origin, "--mode=sample", "--output=again.nc", *forecast)
+        assert status == 0, printed
+        xr.testing.assert_equal(xr.load_dataset("again.nc"), free)
 
 
 @pytest.mark.parametrize(
@@ -80,17 +87,31 @@ def test_training_from_nothing_then_every_other_mode(cli):
         (["--config=masked_s4", "--config.method=best"], "unknown method"),
         (["--config=masked_s4", "--output=a.nc"], "does not take --output"),
         (["--config=masked_s4", "--config.sampler.steps=5"], "sampler.steps is 5, not 3"),
-        (["--config=masked_s4", "--config.task=masked_s3"], "--config=general"),
+        (["--config=masked_s4", "--config.task=masked_s3"], "such as 'general'"),
         (["--config=masked_s4:paper"], "--mode=train"),
         (["--config=custom", "--mode=train"], "data.path"),
         (
             ["--config=masked_s4", "--mode=assimilate", "--output=a", "--observations=b"],
             "b: no such",
         ),
+        (["--config=masked_s4", "--config.withhold=1.5"], "withhold must be below 1"),
         (
-            ["--config=masked_s4", "--mode=assimilate", "--output=a", "--observations=a"],
-            "overwrite",
+            ["--config=masked_s4", "--config.forecaster.mean.batch=0"],
+            "mean.batch must be at least 1",
         ),
+        (["--config=masked_s4", "--config.controller.curriculum.window=0"], "window must be at"),
+        (["--config=masked_s4", "--config.forecaster.architecture.substeps=0"], "substeps must be"),
+        (
+            ["--config=masked_s4", "--config.method=oi", "--config.baselines.oi.tolerance=-1"],
+            "above 0",
+        ),
+        (
+            ["--config=general", "--config.method=enkf", "--config.baselines.enkf.patch=0"],
+            "enkf.patch",
+        ),
+        (["--config=masked_s4", "--workdir=gs://bucket/run"], "not a local path"),
+        (["--model=nothing"], "no model 'nothing'"),
+        (["--mode=verify", "--analysis=a.nc"], "--truth=FILE is missing"),
     ],
 )
 def test_a_mistake_gets_one_message_and_writes_nothing(cli, arguments, message):
@@ -106,6 +127,30 @@ def test_overrides_win_over_every_config(name, variant):
     config, label = load_config(f"{name}:{variant}", overrides)
     assert (config.forecaster.architecture.widths, config.baselines.oi.floor) == ((3, 5), 7)
     assert label == f"{name}-{variant.replace(',', '-')}"
+
+
+def test_derived_settings_follow_the_overrides():
+    config = load_config("masked_s4:paper", ["--config.task=downsample_x4"])[0]
+    assert config.controller.curriculum.tasks == "downsample_x4"
+    config = load_config("masked_s4:paper", ["--config.controller.curriculum.tasks=masked_s2"])[0]
+    assert (config.task, config.controller.curriculum.tasks) == ("masked_s4", "masked_s2")
+    config = load_config("masked_s4:smoke", ["--config.forecaster.architecture.core=solver"])[0]
+    assert (config.forecaster.core.steps, config.forecaster.mean.steps) == (0, 300)
+
+
+@pytest.mark.parametrize("name", SHIPPED_MODELS)
+def test_a_shipped_name_loads_the_weights_of_its_config(name):
+    stored, configured = preview_da.load(name).stages, Job(name, [], Path("none")).model.stages
+    kinds = [kind for kind in ("forecaster", "controller", "flow") if configured.available(kind)]
+    assert kinds
+    for kind in kinds:
+        assert stored.fitting(kind)[0][1].path == configured.fitting(kind)[0][1].path
+
+
+def test_help_and_typos_do_not_wait_for_jax():
+    program = "import sys, preview_da, experiments.main as m; m.main(); print('jax' in sys.modules)"
+    for arguments in (["--help"], ["--config=black_hole", "--config.membres=2"]):
+        assert run("-c", program, *arguments).printed.endswith("False\n")
 
 
 def test_the_search_ends_inside_its_grid():

@@ -1,7 +1,5 @@
-"""The file and the figure of posterior images."""
+"""The Dataset and the figure of posterior images."""
 
-import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,21 +7,14 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from preview_da.applications.imaging import shapes
-from preview_da.errors import LostTrackError
-from preview_da.io.files import atomic_hdf5
-from preview_da.io.writing import STAMP
+from preview_da.applications.imaging.posterior import Images
 from preview_da.systems.base import Domain
 
-from ..job import Job
-from ..outputs import save_figure
-from .imaging import Images
-
-log = logging.getLogger("preview_da")
 SHOWN_MODES = 4
 MEASURED = 32  # Members whose rings are measured.
 
 
-def _figure(panels: dict[str, np.ndarray], domain: Domain) -> Figure:
+def _panels(panels: dict[str, np.ndarray], domain: Domain) -> Figure:
     figure = Figure((2.7 * len(panels) + 0.8, 3.1), layout="constrained")
     axes = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
     ends = zip(domain.coords.values(), domain.spacing, strict=True)
@@ -38,11 +29,9 @@ def _figure(panels: dict[str, np.ndarray], domain: Domain) -> Figure:
     return figure
 
 
-def write(
-    job: Job, images: Images, path: Path, figure: Path, truth: np.ndarray | None = None
-) -> dict[str, float]:
-    """Returns the summary that the file's attributes hold."""
-    domain, intensity = job.system.domain, shapes.aligned(images.intensity)
+def labelled(images: Images, domain: Domain) -> xr.Dataset:
+    """The aligned images and their modes. The attributes sum up the fit and the ring."""
+    intensity = shapes.aligned(images.intensity)
     labels, mean = shapes.modes(intensity, domain), intensity.mean(0)
     phase, amplitude = np.median(images.chi_squared, 0)
     summary = {"chi_squared_phase": phase, "chi_squared_amplitude": amplitude, "rhat": images.rhat}
@@ -54,7 +43,7 @@ def write(
     summary = {
         name: float(x) for name, x in (summary | {"sampling_seconds": images.seconds}).items()
     }
-    data = xr.Dataset(
+    return xr.Dataset(
         {
             "intensity": (("member", "x", "y"), intensity.astype("float32"), {"units": "Jy/pixel"}),
             "chi_squared_phase": ("member", images.chi_squared[:, 0]),
@@ -67,21 +56,16 @@ def write(
                 "xy", domain.coords.values(), ("east", "north"), strict=True
             )
         },
-        STAMP | job.provenance() | summary,
+        summary,
     )
-    with atomic_hdf5(path) as partial:
-        data.to_netcdf(partial, engine="h5netcdf")
+
+
+def figure(images: xr.Dataset, domain: Domain, truth: np.ndarray | None = None) -> Figure:
+    """The mean, the spread and the commonest modes of `labelled` images."""
+    intensity, labels = images["intensity"].values, images["mode"].values
     panels = {} if truth is None else {"truth": truth}
-    panels |= {"mean": mean, "spread × 5": 5 * intensity.std(0)}
+    panels |= {"mean": intensity.mean(0), "spread × 5": 5 * intensity.std(0)}
     for label, count in enumerate(np.bincount(labels)[:SHOWN_MODES]):
-        panels[f"mode {label + 1}: {count} of {len(labels)} chains"] = intensity[
-            labels == label
-        ].mean(0)
-    save_figure(figure, _figure(panels, domain))
-    log.info("median reduced χ²: %.2f in closure phase, %.2f in log amplitude", phase, amplitude)
-    log.info("wrote %s and %s: sampling took %.0f s", path, figure, images.seconds)
-    if max(phase * job.config.imaging.phases, amplitude) > job.config.imaging.poor_fit:
-        raise LostTrackError(
-            "the images do not fit the data: check imaging.flux, and that the source fits the field"
-        )
-    return summary
+        title = f"mode {label + 1}: {count} of {len(labels)} chains"
+        panels[title] = intensity[labels == label].mean(0)
+    return _panels(panels, domain)

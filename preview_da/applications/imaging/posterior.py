@@ -1,6 +1,5 @@
 """Posterior images from visibilities."""
 
-import logging
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from preview_da.applications.imaging.settings import Imaging
 from preview_da.applications.imaging.visibilities import (
     MICROARCSECOND,
     Misfit,
@@ -18,11 +18,8 @@ from preview_da.assimilation.pnp_dm import Annealing, Likelihood, pnp_dm, split_
 from preview_da.errors import DivergenceError, InputError
 from preview_da.generative.flow import Flow
 from preview_da.parallel import Repeated
+from preview_da.systems.base import Domain
 
-from .. import models
-from ..job import Job
-
-log = logging.getLogger("preview_da")
 RANK_CUT = 1e-4  # Directions that the array sees this much less than the best one count as unseen.
 
 
@@ -38,12 +35,7 @@ class Images(NamedTuple):
     seconds: float
 
 
-def _check(job: Job, data: Visibilities, misfit: Misfit) -> None:
-    domain = job.system.domain
-    if job.config.method != "pnp_dm":
-        raise InputError(f"imaging has only the method pnp_dm, not {job.config.method!r}")
-    if not job.config.imaging.flux > 0:
-        raise InputError("imaging.flux must be positive")
+def _check(domain: Domain, data: Visibilities, misfit: Misfit) -> None:
     if domain.state_shape[2:] != (1,):
         raise InputError("the prior's images must have two axes and one field")
     if not len(misfit.amplitudes.rows):
@@ -56,18 +48,21 @@ def _check(job: Job, data: Visibilities, misfit: Misfit) -> None:
         )
 
 
-def posterior(job: Job, data: Visibilities, flux: float) -> Images:
-    settings, domain, flow = job.config.imaging, job.system.domain, models.flow(job)
+def posterior(
+    flow: Flow, data: Visibilities, flux: float, settings: Imaging, members: int, seed: int
+) -> Images:
+    """`members` chains of PnP-DM under the prior `flow`, for an image of `flux` Jy."""
+    domain = flow.system.domain
     data = data._replace(sigma=np.hypot(data.sigma, settings.systematic * abs(data.values)))
     misfit = Misfit(data)
-    _check(job, data, misfit)
+    _check(domain, data, misfit)
     matrix, cells = fourier_matrix(data.uv, domain), np.prod(domain.shape)
     # The prior's images keep their own flux, which the data's replaces.
     unit = flux / (float(flow.centre[0]) * cells)
     rows = unit * np.vstack([matrix.real, matrix.imag, np.ones(cells)])
     left, strength, span = np.linalg.svd(rows.astype("float32"), full_matrices=False)
     rank = np.sum(strength > RANK_CUT * strength[0])
-    annealing = Annealing(**settings.annealing, noise="white")
+    annealing = Annealing(**settings.annealing.to_dict(), noise="white")
 
     def chain(key: Array, flow: Flow, measure: Array, span: Array, slack: Array) -> Any:
         def residual(coordinates: Array, rho: Array) -> Array:
@@ -80,7 +75,7 @@ def posterior(job: Job, data: Visibilities, flux: float) -> Images:
         # The family looks the same upside down, but a trained network only nearly does.
         turned = jax.random.bernoulli(jax.random.fold_in(key, 2**31)) & settings.symmetric
         span = jnp.where(turned, span[:, ::-1, ::-1], span)
-        likelihood = Likelihood(residual, **settings.langevin, least=0.0, span=span)
+        likelihood = Likelihood(residual, **settings.langevin.to_dict(), least=0.0, span=span)
         ended = pnp_dm(key, flow.prior(), likelihood, annealing)
         return ended._replace(x=jnp.where(turned, ended.x[::-1, ::-1], ended.x))
 
@@ -90,7 +85,7 @@ def posterior(job: Job, data: Visibilities, flux: float) -> Images:
         span[:rank].reshape(-1, *domain.state_shape),
         slack,
     )
-    chains, seconds = Repeated(chain)(job.config.seed, job.config.members, flow, *arguments)
+    chains, seconds = Repeated(chain)(seed, members, flow, *arguments)
     if not np.isfinite(chains.misfit[:, -1]).all():
         raise DivergenceError("a chain is not finite: check the units of the visibilities")
     intensity = (unit * chains.x[..., 0]).clip(0)

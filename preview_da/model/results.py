@@ -1,0 +1,100 @@
+"""Labelled results, in memory or in a file, and what they record of their making."""
+
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from preview_da import __version__
+from preview_da.assimilation.runner import Result
+from preview_da.io.files import output_path
+from preview_da.io.writing import state_file
+from preview_da.model.stages import Stages
+from preview_da.parallel import wait_for_all
+from preview_da.settings.running import Run
+
+REPORT_VERSION = 1
+Destination = str | os.PathLike | None
+
+
+def forecaster_name(stages: Stages) -> str:
+    """In words."""
+    if stages.step is not None:
+        return "the user's own"
+    hybrid = stages.settings.forecaster.architecture.core == "solver"
+    return "hybrid (uses the equations)" if hybrid else "learned from data alone"
+
+
+def report_header(stages: Stages, run: Run, **more: Any) -> dict[str, Any]:
+    """What every JSON report begins with. `more` holds further settings."""
+    config = stages.identity | stages.settings.to_dict() | run.to_dict() | more
+    made = {"version": __version__, "method": run.method, "forecaster": forecaster_name(stages)}
+    return {"format_version": REPORT_VERSION, "config": config, "weights": stages.used} | made
+
+
+def provenance(stages: Stages, run: Run, **more: Any) -> dict[str, Any]:
+    """The attributes that every Dataset carries."""
+    header = report_header(stages, run, **more)
+    del header["format_version"]
+    return header | {
+        name: json.dumps(header[name], sort_keys=True) for name in ("config", "weights")
+    }
+
+
+def protected(stages: Stages) -> list[Path]:
+    """What no output may overwrite: the training data and the weights."""
+    held = [file.path.parent for file in stages.own.held if file.path.parent.is_file()]
+    return [*stages.source.paths, *held, *filter(None, [stages.own.folder])]
+
+
+class Output:
+    """States on their way to the file `path`, or to memory. The file may be none of `inputs`."""
+
+    def __init__(self, stages: Stages, path: Destination, inputs: Iterable[Path] = ()) -> None:
+        self.stages = stages
+        self.path = None if path is None else output_path(path, [*inputs, *protected(stages)])
+
+    def open(
+        self, times: Any, samples: int, members: int, labels: Sequence = ()
+    ) -> AbstractContextManager:
+        """`state_file`, with a member axis for several and a sample axis if an input has one."""
+        sizes = {"member": members} if members > 1 else {}
+        if samples > 1 or any(each.has_samples for each in labels):
+            sizes["sample"] = samples
+        self.target: Any = self.path or io.BytesIO()
+        return state_file(self.target, self.stages.system, times, sizes, labels)
+
+    def write(
+        self,
+        run: Run,
+        first: np.ndarray,
+        chunks: Iterator[Result],
+        times: Any,
+        labels: Sequence = (),
+    ) -> None:
+        """The frame `first[sample, member]`, then each chunk as it is made."""
+        with self.open(times, *first.shape[:2], labels) as (append, rest):
+            append(first[:, :, None])
+            seconds = 0.0
+            for chunk in chunks:
+                append(chunk.states)
+                seconds += chunk.sampling_seconds
+            rest.attrs |= provenance(self.stages, run) | {"sampling_seconds": seconds}
+
+    def dataset(self) -> xr.Dataset:
+        """What was written. A file's values are read when they are used."""
+        if self.path is None:
+            return xr.load_dataset(self.target, engine="h5netcdf")
+        wait_for_all()
+        return xr.open_dataset(self.path, engine="h5netcdf")
+
+
+def for_each_member(first: np.ndarray, members: int) -> np.ndarray:
+    """`first[sample]` as `[sample, member]`."""
+    return np.repeat(first[:, None], members, 1)

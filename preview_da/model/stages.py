@@ -1,0 +1,236 @@
+"""A model's trained stages, found by the settings that made them."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from preview_da.assimilation.controller import Controller
+from preview_da.assimilation.stationary import Climate
+from preview_da.errors import InputError, MissingWeightsError
+from preview_da.generative.backbone import Forecasting, Scales
+from preview_da.generative.flow import Flow
+from preview_da.generative.given import Dynamics, Given
+from preview_da.generative.window import WindowModel
+from preview_da.io import models as stored
+from preview_da.io.weights import SHIPPED, WeightFile, digest, fingerprint, pack, weights_in
+from preview_da.model.sources import Request, Source, behaves_alike, identify
+from preview_da.settings.training import Settings
+from preview_da.systems.base import System
+
+log = logging.getLogger("preview_da")
+SHOWN_DIFFERENCES = 3
+KINDS = (
+    "system",
+    "forecaster",
+    "climate",
+    "covariance",
+    "controller",
+    "stations",
+    "window",
+    "flow",
+    "calibration",
+)
+# The stage whose training makes each kind of weights, where the two names differ.
+MADE_BY = {"climate": "forecaster", "calibration": "flow"}
+
+
+@dataclass(eq=False)
+class Shelf:
+    """Weight files in a `folder`, and others that are `held` in memory. `name` is for the log."""
+
+    name: str
+    folder: Path | None = None
+    held: list[WeightFile] = field(default_factory=list)
+
+    def files(self, kind: str) -> list[WeightFile]:
+        """Those of one kind."""
+        on_disk = weights_in(self.folder, kind) if self.folder else []
+        return on_disk + [file for file in self.held if file.record["kind"] == kind]
+
+
+PACKAGE = Shelf("the package", SHIPPED)
+
+
+def probe(dynamics: Dynamics, x: np.ndarray) -> np.ndarray:
+    """What a user's forecaster makes of `x`, by which it is recognised."""
+    with jax.default_matmul_precision("highest"):
+        return np.asarray(jax.jit(dynamics.draw)(jax.random.key(0), x)) - x
+
+
+@dataclass
+class Stages:
+    """What a model is made of. Weights come from its `own` shelf first, then from the package.
+
+    `step` is the user's own forecaster, if there is one. `used` records the files loaded so far.
+    """
+
+    source: Source
+    settings: Settings
+    own: Shelf
+    workdir: Path | None = None
+    step: Any = None
+    progress: bool = False
+    used: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
+    _loaded: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def system(self) -> System:
+        """The source's."""
+        return self.source.system
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """The `system` and `data` under which all its weights are filed."""
+        return identify(self.source, self.own.files("system"))
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        """The user's own forecaster."""
+        dynamics = Dynamics(self.step, self.system)
+        dynamics.check()
+        return dynamics
+
+    def description(self) -> list[WeightFile]:
+        """What loading needs of the source: nothing if the package can make it by itself."""
+        if self.source.evidence() is None:
+            return []
+        arrays, notes = self.source.described()
+        path = Path(self.own.folder or "", f"system-{fingerprint(self.identity)}.npz")
+        return [pack(path, arrays, "system", self.identity, **notes)]
+
+    def request(self, split: str, **simulated: Any) -> Request:
+        """For trajectories, which a simulator keeps in the workdir."""
+        folder, edition = (
+            self.workdir and self.workdir / "data",
+            self.identity["data"].get("edition"),
+        )
+        return Request(split, folder, edition or "", self.progress, **simulated)
+
+    def trajectories(self, split: str, **simulated: Any) -> list:
+        """`simulated` may give the `size` and `seed` of a `Request`."""
+        return self.source.trajectories(self.request(split, **simulated))
+
+    def _recognised(self) -> dict[str, Any] | None:
+        """The settings of the stage that was measured on the user's forecaster, if there is one."""
+        for file in self.own.files("forecaster"):
+            arrays, settings = file.arrays(), file.record["settings"]
+            if "probe/x" in arrays and not file.differences(settings | self.identity):
+                change = probe(self.dynamics, arrays["probe/x"])
+                if behaves_alike(arrays["probe/change"], change):
+                    return settings["forecaster"]
+        return None
+
+    def _forecaster_section(self) -> dict[str, Any]:
+        if self.step is None:
+            return self.settings.forecaster.to_dict()
+        if "given" not in self._loaded and (recognised := self._recognised()):
+            self._loaded["given"] = recognised
+        return self._loaded.get("given", {"given": "another function"})
+
+    def wanted(self, kind: str, **more: Any) -> dict[str, Any]:
+        """All that decides the weights of `kind`."""
+        sections: dict[str, Any] = {}
+        if kind in ("forecaster", "covariance"):
+            sections["forecaster"] = self._forecaster_section()
+        if kind == "controller":
+            sections["controller"] = self.settings.controller.to_dict()
+            sections["sampler"] = self.settings.sampler.to_dict()
+            sections["forecaster_hash"] = digest(self.forecaster())
+        if kind in ("flow", "calibration"):
+            sections["flow"] = self.settings.flow.to_dict()
+        if kind == "calibration":
+            sections["flow_hash"] = digest(self.flow())
+        if kind == "window":
+            sections["window"] = self.settings.window.to_dict()
+        return self.identity | sections | more
+
+    def fitting(self, kind: str) -> list[tuple[Shelf, WeightFile]]:
+        """The files of `kind` that fit, whatever `task` they are for."""
+        wanted = self.wanted(kind)
+        return [
+            (shelf, file)
+            for shelf in (self.own, PACKAGE)
+            for file in shelf.files(kind)
+            if all(text.startswith("task ") for text in file.differences(wanted))
+        ]
+
+    def available(self, kind: str) -> list[tuple[Shelf, WeightFile]]:
+        """As `fitting`, but with none if a stage that `kind` rests on is missing."""
+        try:
+            return self.fitting(kind)
+        except MissingWeightsError:
+            return []
+
+    def _missing(self, kind: str) -> MissingWeightsError:
+        wanted, files = self.wanted(kind), self.own.files(kind) + PACKAGE.files(kind)
+        found = min((file.differences(wanted) for file in files), key=len, default=[])
+        more = len(found) - SHOWN_DIFFERENCES
+        shown = "; ".join(found[:SHOWN_DIFFERENCES]) + f"; and {more} more" * (more > 0)
+        error = MissingWeightsError(
+            f"no {kind} weights fit these settings" + f" ({shown})" * bool(found)
+        )
+        error.stage = MADE_BY.get(kind, kind)
+        return error
+
+    def use(self, shelf: Shelf, file: WeightFile) -> WeightFile:
+        """Notes and logs that the run uses `file`."""
+        kind = file.record["kind"]
+        used = {"file": file.path.name, "source": shelf.name, "hash": file.record["hash"]}
+        if self.used.get(kind) != used:
+            passed_over = shelf is PACKAGE and self.own.files(kind)
+            aside = f" ({self.own.name}'s are for other settings)" if passed_over else ""
+            log.info("%s weights: %s from %s%s", kind, file.path.name, shelf.name, aside)
+        self.used[kind] = used
+        return file
+
+    def _load(self, kind: str, load: Callable[[WeightFile], Any]) -> Any:
+        if kind not in self._loaded:
+            if not (found := self.fitting(kind)):
+                raise self._missing(kind)
+            self._loaded[kind] = load(self.use(*found[0]))
+        return self._loaded[kind]
+
+    def forget(self, kind: str) -> None:
+        """After its training, so that the new weights replace any that were loaded."""
+        self._loaded.pop(kind, None)
+
+    def _given(self, file: WeightFile) -> Given:
+        measured = file.nested()["given"]
+        scales = Scales(**measured["scales"])
+        return Given(scales, measured["noise"], measured.get("bias"), self.dynamics)
+
+    def forecaster(self) -> Forecasting:
+        """The project's own, or the user's."""
+        if self.step is None:
+            return self._load("forecaster", lambda file: stored.load_forecaster(file, self.system))
+        if "forecaster" not in self._loaded and not self.fitting("forecaster"):
+            raise InputError("this model was trained for another forecaster than the one given")
+        return self._load("forecaster", self._given)
+
+    def controller(self) -> Controller:
+        """For `forecaster`."""
+        return self._load(
+            "controller", lambda file: stored.load_controller(file, self.forecaster())
+        )
+
+    def climate(self) -> Climate:
+        """Of the training data."""
+        return self._load("climate", lambda file: stored.load_climate(file, self.system))
+
+    def flow(self) -> Flow:
+        """The prior of single states."""
+        return self._load("flow", lambda file: stored.load_flow(file, self.system))
+
+    def calibration(self) -> dict[str, Any]:
+        """For each noise, the gains that give the flow's draws the data's spectrum."""
+        return self._load("calibration", WeightFile.nested)
+
+    def window(self) -> WindowModel:
+        """The prior of SDA and Joint AR."""
+        return self._load("window", lambda file: stored.load_window_model(file, self.system))

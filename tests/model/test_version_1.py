@@ -1,0 +1,60 @@
+"""What the first release stored still opens, and continues."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import preview_da
+from preview_da.io.weights import open_weights
+
+BASIN = "--config=custom:smoke", "--config.data.path=basin/record.nc", "--workdir=basin/run"
+SEEN = "--observations=basin/seen.csv", "--initial_state=basin/first.nc", "--output=out.nc"
+
+
+def test_its_weights_give_its_analysis_and_become_a_model_file(stored, cli):
+    shutil.move(next(Path("basin").glob("controller-*")), "basin/run/weights")
+    status, printed = cli(*BASIN, "--mode=assimilate", *SEEN)
+    assert status == 0, printed
+    expected = xr.load_dataset("basin/analysis.nc").h
+    xr.testing.assert_allclose(xr.load_dataset("out.nc").h, expected, atol=1e-3)
+
+    with pytest.raises(preview_da.InputError, match="give the record"):
+        preview_da.load("basin/run")
+    preview_da.load("basin/run", record="basin/record.nc").save("basin.npz")
+    Path("basin/record.nc").unlink()
+    model = preview_da.load("basin.npz")
+    xr.testing.assert_allclose(
+        model.assimilate("basin/seen.csv", "basin/first.nc").h, expected, atol=1e-3
+    )
+
+    # Its climate wrapped around the walls.
+    covariance = model.stages.climate().covariance
+    response = np.asarray(covariance.apply(np.eye(16, dtype="float32")[0][:, None]))[:, 0]
+    assert covariance.basis.periodic == (False,) and abs(response[-1]) < 0.5 * response[1]
+
+
+def test_its_training_resumes_from_the_checkpoint(stored, cli):
+    status, printed = cli(*BASIN, "--mode=train", "--config.test.frames=8")
+    assert status == 0 and "forecaster: already trained" in printed, printed
+    assert " 90/100" in printed and " 0/100" not in printed
+    ours, theirs = (
+        open_weights(next(Path(folder).glob("controller-*"))).arrays()
+        for folder in ("basin/run/weights", "basin")
+    )
+    flat = [np.concatenate([x[name].ravel() for name in sorted(theirs)]) for x in (ours, theirs)]
+    assert np.linalg.norm(flat[0] - flat[1]) < 0.01 * np.linalg.norm(flat[1])
+    assert cli("--model=basin/run", "--mode=assimilate", *SEEN)[0] == 0
+
+
+def test_its_restart_file_continues(stored, ring):
+    before = Path("ring/early.nc").read_bytes()
+    ring.assimilate("ring/early.csv", restart="ring/restart.nc", output="ring/early.nc").close()
+    assert Path("ring/early.nc").read_bytes() == before
+    analysis = ring.assimilate("ring/late.csv", restart="ring/restart.nc")
+    expected = xr.load_dataset("ring/late.nc")
+    xr.testing.assert_allclose(
+        analysis[["u", "provisional"]], expected[["u", "provisional"]], atol=1e-3
+    )
