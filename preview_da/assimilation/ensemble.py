@@ -24,7 +24,7 @@ class Ensemble:
     Blocks of `patch` cells along each axis share one analysis, in which an observation's weight
     falls to zero at twice `half_width` cells. `inflation` multiplies the anomalies after it, and
     `floor` is added to the observation error in quadrature. The first frame gets white noise of
-    deviation `initial_spread`.
+    deviation `initial_spread`. Distances are those of `geometry`, or else of a box of square cells.
     """
 
     size: int
@@ -35,6 +35,7 @@ class Ensemble:
     floor: float = 0.0
     lag: int = 0
     initial_spread: float = 0.0
+    geometry: Geometry | None = None
 
 
 class Local(NamedTuple):
@@ -74,7 +75,8 @@ def _taper(ensemble: Ensemble, grid: tuple[int, ...], seen: Observations) -> Arr
     positions = positions.reshape(-1, len(grid))
     corners = np.meshgrid(*(np.arange(0, size, ensemble.patch) for size in grid), indexing="ij")
     centres = np.stack(corners, -1).reshape(-1, len(grid)) + (ensemble.patch - 1) / 2
-    distances = Geometry(grid, ensemble.periodic).distances(centres, positions)
+    geometry = ensemble.geometry or Geometry(grid, ensemble.periodic)
+    distances = geometry.distances(centres, positions)
     return gaspari_cohn(distances / ensemble.half_width)
 
 

@@ -1,10 +1,12 @@
 """A user's own trajectories, from files or from memory, and the system that they imply."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -37,9 +39,24 @@ class Trajectory:
     start: int
     stop: int
     name: str = "the data"
+    sample: int = 0
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    @property
+    def times(self) -> np.ndarray:
+        """Of its frames, in the clock's numbers."""
+        return self.data["time"].values[self.start : self.stop].astype("float64")
+
+    def continues(self, earlier: "Trajectory") -> bool:
+        """Whether its first frame follows the last of `earlier` with no gap."""
+        step = (self.times[0] - earlier.times[-1]) / self.system.domain.interval
+        return (self.sample, self.start) == (earlier.sample, earlier.stop) and step < GAP
+
+    def forcings(self) -> np.ndarray:
+        """`[time, *grid, forcing]` of its frames."""
+        return np.zeros((len(self), *self.system.domain.shape, 0), "float32")
 
     def __getitem__(self, frames: slice) -> np.ndarray:
         first, last, _ = frames.indices(len(self))
@@ -55,12 +72,25 @@ class Trajectory:
         return x
 
 
+class Span(NamedTuple):
+    """Frames with no gap: `states[time, *grid, field]` and `forcings[time, *grid, forcing]`.
+
+    `start` is the time of the first, in the clock's numbers. The states of a record that does not
+    fit in memory are read when sliced.
+    """
+
+    states: Any
+    start: float
+    forcings: np.ndarray
+
+
 @dataclass(frozen=True)
 class DataSet:
     """A record's system, and its trajectories for `train`, `validation` and `test`.
 
     `digest` identifies the record by a sample of its frames, wherever its `paths` lie, and
-    `checksum` by all of its values and coordinates.
+    `checksum` by all of its values and coordinates. `maps[*grid, map]` are its static maps,
+    standardised, and `pieces` say where in the record each trajectory of `splits` lies.
     """
 
     system: System
@@ -68,6 +98,32 @@ class DataSet:
     digest: str
     checksum: str
     paths: tuple[Path, ...]
+    maps: np.ndarray
+    pieces: dict[str, list[Trajectory]]
+
+    @property
+    def starts(self) -> dict[str, list[float]]:
+        """The time of the first frame of each trajectory of `splits`, in the clock's numbers."""
+        return {split: [float(x.times[0]) for x in part] for split, part in self.pieces.items()}
+
+    def spans(self, splits: Sequence[str] = ("train", "validation", "test")) -> list[Span]:
+        """The unbroken stretches of `splits`, in the order of samples and then of time."""
+        pairs = [x for key in splits for x in zip(self.pieces[key], self.splits[key], strict=True)]
+        runs: list[tuple[Trajectory, list]] = []
+        for piece, states in sorted(pairs, key=lambda pair: (pair[0].sample, pair[0].start)):
+            if runs and piece.continues(runs[-1][0]):
+                earlier, parts = runs.pop()
+                runs.append((replace(earlier, stop=piece.stop), [*parts, states]))
+            else:
+                runs.append((piece, [states]))
+        return [Span(_joined(x, parts), float(x.times[0]), x.forcings()) for x, parts in runs]
+
+
+def _joined(whole: Trajectory, parts: list) -> Trajectory | np.ndarray:
+    """The states of `whole`, from those of its `parts` if they are in memory."""
+    if not isinstance(parts[0], np.ndarray):
+        return whole
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def fits_in_memory(size: int) -> bool:
@@ -104,8 +160,8 @@ def _split(data: xr.Dataset, domain: Domain, spans: list, source: str) -> dict[s
         return replace(piece, start=start, stop=stop)
 
     pieces = [
-        Trajectory(sample, System(domain), np.zeros(()), start, stop, source)
-        for sample in each_along(data, "sample")
+        Trajectory(sample, System(domain), np.zeros(()), start, stop, source, index)
+        for index, sample in enumerate(each_along(data, "sample"))
         for start, stop in spans
     ]
     if tenth := len(pieces) // 10:
@@ -237,9 +293,12 @@ def open_dataset(source: Source, periodic: str = "auto", snapshots: bool = False
     hashed.update(b"".join(each.tobytes() for each in maps) + bytes(stated) * (stated != tested))
     digest = hashed.hexdigest()[:16]
 
-    def ready(piece: Trajectory) -> Trajectory | np.ndarray:
-        piece = replace(piece, system=system, fill=centre)
-        return piece[:] if fits_in_memory(data.nbytes) else piece
-
-    splits = {k: list(map(ready, part)) for k, part in _split(data, domain, spans, name).items()}
-    return DataSet(system, splits, digest, _checksum(data, domain, digest), paths_of(items))
+    pieces = {
+        split: [replace(piece, system=system, fill=centre) for piece in part]
+        for split, part in _split(data, domain, spans, name).items()
+    }
+    held = fits_in_memory(data.nbytes)
+    splits = {split: [x[:] if held else x for x in part] for split, part in pieces.items()}
+    stacked = np.concatenate([np.zeros((*domain.shape, 0)), *maps], -1, dtype="float32")
+    checksum = _checksum(data, domain, digest)
+    return DataSet(system, splits, digest, checksum, paths_of(items), stacked, pieces)

@@ -27,6 +27,7 @@ from preview_da.systems.base import Domain, System
 
 __all__ = ["Labels", "Source", "States", "open_file", "open_states", "read_states"]
 IN_MEMORY = "the state"
+MONTH_TOLERANCE = 0.1  # Of a frame. Monthly means are dated on days that differ.
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +92,19 @@ def _values(data: xr.Dataset, domain: Domain, source: str) -> np.ndarray:
     return x
 
 
+def _last_frames(data: xr.Dataset, domain: Domain) -> xr.Dataset:
+    """The last frame, and the one before it if that is one interval earlier."""
+    steps = np.diff(data["time"].values[-2:]) / domain.interval
+    tolerance = MONTH_TOLERANCE if domain.month_anchor else TOLERANCE
+    return data.isel(time=slice(-1 - int((abs(steps - 1) <= tolerance).any()), None))
+
+
 def read_states(
     source: Source, system: System, coarsen: int = 1, frames: Literal["one", "last", "all"] = "one"
 ) -> States:
-    """The `one` frame of one member that an initial state is, the `last` frame, or `all`.
+    """The `one` frame of one member that an initial state is, the `last` frames, or `all`.
 
+    The `last` are two if the one before the last is whole and one interval earlier, and else one.
     Only with `all` may values be missing off land. A file of means over blocks of `coarsen` cells
     is spread over those cells.
     """
@@ -112,15 +121,17 @@ def read_states(
         if domain.dates:
             raise InputError(f"{name} has no time coordinate")
         data = data.assign_coords(time=domain.interval * np.arange(data.sizes["time"]))
-    data = data.isel(time=slice(-1, None)) if frames == "last" else data
-    x = _values(data, domain, name)
+    data = _last_frames(data, domain) if frames == "last" else data
+    x, times = _values(data, domain, name), data["time"].values.astype("float64")
     for axis, size in enumerate(domain.shape if coarse else (), 3):
         x = x.take(np.minimum(np.arange(size) // coarsen, x.shape[axis] - 1), axis)
     land = np.zeros((), bool) if system.valid is None else ~system.valid
+    if frames == "last" and not (np.isfinite(x[:, :, 0]) | land).all():
+        x, times = x[:, :, -1:], times[-1:]
     if frames != "all" and not (np.isfinite(x) | land).all():
         raise InputError(
             f"{name} has missing or infinite values, where missing includes fill values, codes "
             "such as -9999 and values outside valid_range"
         )
     np.copyto(x, np.nan, where=land)
-    return States(x, data["time"].values.astype("float64"), labels, name, paths_of(items))
+    return States(x, times, labels, name, paths_of(items))

@@ -13,8 +13,27 @@ from jax import Array
 from preview_da.basis import Basis
 from preview_da.clock import Clock
 from preview_da.errors import InputError
-from preview_da.geometry import Geometry
+from preview_da.geometry import Geometry, Graticule, Mesh, bands, continued
 from preview_da.transitions import Transition, rollout
+
+CLOSES = 0.05  # Of a cell: how near to 360 degrees a longitude must come to go round the globe.
+
+
+class Vertical(NamedTuple):
+    """A dimension of levels, as the record lists them, and the `variables` that lie along it.
+
+    `kind` is "pressure", "height", "depth" or, as for sigma, "other".
+    """
+
+    dim: str
+    kind: str
+    levels: tuple[float, ...]
+    variables: tuple[str, ...]
+
+
+def field_at(variable: str, level: float) -> str:
+    """The name of the field that is `variable` at one level, such as `ta@850`."""
+    return f"{variable}@{level:g}"
 
 
 @dataclass(frozen=True)
@@ -34,8 +53,14 @@ class Domain:
     attributes     (field or axis or "time", attribute, text)
     record_names   (our name, the record's), for time and sample
     record_dims    the record's order of dimensions, under our names
-    record_fields  its order of variables
+    record_fields  its order of variables, each with its levels in their order
     record_coords  for each of `dims`, its coordinates as it lists them
+    latitudes      the rows, ascending, if they are uneven. Their `spacing` is then the mean one
+    mesh           a projected grid's longitudes and latitudes: (name, degrees[i][j]) for each
+    grid_mapping   CF's description of the projection: (name, ((attribute, value), ...))
+    levels         the values of a `Vertical` for each dimension of levels. Each level of each of
+                   its variables is one of `fields`
+    forcings       the variables that are given, and not forecast
     """
 
     fields: tuple[str, ...]
@@ -59,6 +84,11 @@ class Domain:
     record_dims: tuple[str, ...] | None = field(default=None, repr=False)
     record_fields: tuple[str, ...] | None = field(default=None, repr=False)
     record_coords: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
+    latitudes: tuple[float, ...] | None = field(default=None, repr=False)
+    mesh: tuple[tuple[str, tuple[tuple[float, ...], ...]], ...] = field(default=(), repr=False)
+    grid_mapping: tuple[str, tuple[tuple[str, Any], ...]] | None = field(default=None, repr=False)
+    levels: tuple[tuple[str, str, tuple, tuple], ...] = field(default=(), repr=False)
+    forcings: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def clock(self) -> Clock:
@@ -76,16 +106,97 @@ class Domain:
     @property
     def coords(self) -> dict[str, np.ndarray]:
         axes = zip(self.dims, self.shape, self.origin, self.spacing, strict=True)
-        return {dim: origin + spacing * np.arange(size) for dim, size, origin, spacing in axes}
+        even = {dim: origin + spacing * np.arange(size) for dim, size, origin, spacing in axes}
+        return even | ({str(self.latitude): np.array(self.latitudes)} if self.latitudes else {})
+
+    @cached_property
+    def verticals(self) -> dict[str, Vertical]:
+        """The levels of each variable that has some."""
+        each = [Vertical(*values) for values in self.levels]
+        return {variable: vertical for vertical in each for variable in vertical.variables}
+
+    @cached_property
+    def _layers(self) -> dict[str, tuple[str, float]]:
+        """The variable and the level of each field that has one."""
+        return {
+            field_at(variable, level): (variable, level)
+            for variable, vertical in self.verticals.items()
+            for level in vertical.levels
+        }
+
+    @cached_property
+    def variables(self) -> dict[str, tuple[str, ...]]:
+        """The fields of each variable, both in the record's order."""
+        found: dict[str, tuple[str, ...]] = {}
+        for name in self.record_fields or self.fields:
+            variable = self.variable_of(name)
+            found[variable] = (*found.get(variable, ()), name)
+        return found
+
+    def variable_of(self, field: str) -> str:
+        """`ta` for `ta@850`. Any other name is its own."""
+        return self._layers[field][0] if field in self._layers else field
+
+    def level_of(self, field: str) -> float | None:
+        """850 for `ta@850`, in the record's unit of levels, and None for a field with no level."""
+        return self._layers[field][1] if field in self._layers else None
+
+    def between_levels(self, fields: Any, levels: Any) -> tuple[np.ndarray, ...]:
+        """For the variables of `fields[report]` at `levels`, the two fields around each report.
+
+        Returns the nearer, the other, and the other's share: linear in the level, or in the
+        logarithm of a pressure. A level that is NaN stands for the field's own.
+        """
+        fields, levels = np.asarray(fields), np.asarray(levels, "float64")
+        nearer, other, share = fields.copy(), fields.copy(), np.zeros(fields.shape)
+        for variable, vertical in self.verticals.items():
+            known = np.sort(vertical.levels)
+            own = np.array([self.fields.index(field_at(variable, level)) for level in known])
+            rows = np.isin(fields, own) & ~np.isnan(levels)
+            scale: Any = np.log if vertical.kind == "pressure" and known[0] > 0 else np.asarray
+            within = levels[rows].clip(known[0], known[-1])
+            place = np.interp(scale(within), scale(known), np.arange(len(known)))
+            index = np.rint(place).astype(int)
+            nearer[rows], other[rows] = own[index], own[index + np.sign(place - index).astype(int)]
+            share[rows] = abs(place - index)
+        return nearer, other, share
+
+    @property
+    def circles_globe(self) -> bool:
+        """Whether its longitude covers 360 degrees."""
+        if self.longitude is None:
+            return False
+        axis = self.dims.index(self.longitude)
+        return abs(360 / self.spacing[axis] - self.shape[axis]) < CLOSES
+
+    @cached_property
+    def sphere(self) -> Graticule | Mesh | None:
+        """Where its cells lie on the globe, if it is geographic."""
+        if self.mesh:
+            return Mesh(*(degrees for _, degrees in self.mesh))
+        if self.longitude is None or self.latitude is None or min(self.shape) < 2:
+            return None
+        lon, lat = (tuple(self.coords[dim].tolist()) for dim in (self.longitude, self.latitude))
+        return Graticule(lon, lat, self.dims.index(self.longitude))
+
+    @property
+    def lonlat(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The longitude and the latitude of each cell, `[*shape]` in degrees, if it has them."""
+        return self.sphere.lonlat if self.sphere else None
 
     @cached_property
     def geometry(self) -> Geometry:
-        """Distances, areas and modes of its grid."""
+        """Distances, areas and modes of its grid. One that wraps as no globe does is a box."""
+        wrapping = {dim for dim, wraps in zip(self.dims, self.periodic, strict=True) if wraps}
+        if self.sphere and (self.mesh or wrapping <= {self.circles_globe and self.longitude}):
+            return Geometry(self.shape, self.periodic, sphere=self.sphere)
         stretch = (
-            np.cos(np.radians(cells)).clip(0) if dim == self.latitude else np.ones(len(cells))
+            bands(cells) if dim == self.latitude and len(cells) > 1 else np.ones(len(cells))
             for dim, cells in self.coords.items()
         )
-        return Geometry(self.shape, self.periodic, tuple(map(tuple, stretch)))
+        comparable = len({self.attrs(dim).get("units") for dim in self.dims}) == 1
+        spacing = self.spacing if comparable else None
+        return Geometry(self.shape, self.periodic, tuple(map(tuple, stretch)), spacing)
 
     @property
     def basis(self) -> Basis:
@@ -96,12 +207,17 @@ class Domain:
         centres = (np.add(self.origin, np.multiply(self.spacing, (factor - 1) / 2))).tolist()
         shape, spacing = (n // factor for n in self.shape), (h * factor for h in self.spacing)
         grid = replace(self, shape=tuple(shape), origin=tuple(centres), spacing=tuple(spacing))
-        return replace(grid, record_coords=None)
+        if self.latitudes:
+            rows = np.array(self.latitudes[: len(self.latitudes) // factor * factor])
+            grid = replace(grid, latitudes=tuple(rows.reshape(-1, factor).mean(1).tolist()))
+        return replace(grid, record_coords=None, mesh=self.mesh if factor == 1 else ())
 
     def attrs(self, name: str) -> dict[str, str]:
-        """The attributes of a field, an axis or "time", its `units` among them."""
-        found = {key: text for owner, key, text in self.attributes if owner == name}
-        unit = dict(zip(self.fields, self.units or (), strict=False)).get(name)
+        """The attributes of a field, a variable, a forcing or a dimension, `units` among them."""
+        variable = self.variable_of(name)
+        found = {key: text for owner, key, text in self.attributes if owner == variable}
+        first = self.variables.get(variable, (name,))[0]
+        unit = dict(zip(self.fields, self.units or (), strict=False)).get(first)
         return found | ({"units": unit} if unit else {})
 
     def unwrapped(self, dim: str, values: Any) -> np.ndarray:
@@ -114,11 +230,26 @@ class Domain:
         turns = np.where(abs(values - middle) <= reach, 0, np.rint((values - middle) / 360))
         return values - 360 * turns
 
+    def positions(self, dim: str, values: Any) -> np.ndarray:
+        """The coordinates `values` along `dim`, in cells from the first."""
+        axis, values = self.dims.index(dim), self.unwrapped(dim, values)
+        if self.latitudes and dim == self.latitude:
+            return continued(values, self.latitudes, np.arange(self.shape[axis]))
+        return (values - self.origin[axis]) / self.spacing[axis]
+
     def cells(self, dim: str, values: Any) -> np.ndarray:
         """The index of the cell nearest each of the coordinates `values` along `dim`."""
+        return np.rint(self.positions(dim, values)).astype(int)
+
+    def limits(self, dim: str) -> tuple[float, float]:
+        """The positions along `dim` that the cells cover. A globe's last rows reach the poles."""
         axis = self.dims.index(dim)
-        exact = (self.unwrapped(dim, values) - self.origin[axis]) / self.spacing[axis]
-        return np.rint(exact).astype(int)
+        last = self.shape[axis] - 1
+        low, high = -0.5, last + (1.0 if self.periodic[axis] else 0.5)
+        if dim != self.latitude or not self.circles_globe:
+            return low, high
+        south, north = self.positions(dim, [-90, 90]).tolist()
+        return south if south > -1 - CLOSES else low, north if north < last + 1 + CLOSES else high
 
     def to_record(self, x: Any) -> Any:
         """`x[..., *grid, field]` in the record's order of dimensions, coordinates and variables."""
@@ -128,7 +259,8 @@ class Domain:
     def from_record(self, x: Any) -> Any:
         """The inverse of `to_record`."""
         axes, orders = self._record_layout()
-        return _reordered(_transposed(x, np.argsort(axes)), [np.argsort(each) for each in orders])
+        inverses = [np.unique(each, return_index=True)[1] for each in orders]
+        return _reordered(_transposed(x, np.argsort(axes)), inverses)
 
     def _record_layout(self) -> tuple[list[int], list[np.ndarray]]:
         """Our axis for each of the record's, and our index for each of its cells and variables."""
@@ -148,7 +280,7 @@ class Domain:
 
 def _reordered(x: Any, orders: list[np.ndarray]) -> Any:
     for axis, order in enumerate(orders, x.ndim - len(orders)):
-        if (order != np.arange(len(order))).any():
+        if not np.array_equal(order, np.arange(x.shape[axis])):
             x = x[(slice(None),) * axis + (order,)]
     return x
 
@@ -228,7 +360,7 @@ class System:
     def with_features(self, x: Array) -> Array:
         return jnp.concatenate([x, self.features(x)], -1)
 
-    def masked(self, x: Any, fill: Array | float = 0.0) -> Any:
+    def masked(self, x: Any, fill: Any = 0.0) -> Any:
         """`x`, with `fill` where a field does not exist."""
         where: Any = np.where if isinstance(x, np.ndarray) else jnp.where
         return x if self.valid is None else where(self.valid, x, fill)
