@@ -17,7 +17,7 @@ from experiments.printing import formatted, hardware
 
 TRAINING, TESTING, SPIN_UP = 4000, 400, 40  # Frames.
 # Cells between stations, frames between reports, and their error.
-NETWORKS = (4, 2, 0.1), (8, 1, 0.1), (8, 4, 0.1), (8, 2, 0.3), (16, 1, 0.1)
+NETWORKS = (2, 4, 0.1), (4, 2, 0.1), (4, 4, 0.3), (6, 1, 0.1), (8, 2, 0.1)
 
 
 def main(points: str = "128", length: str = "64", interval: str = "0.25") -> None:

@@ -27,7 +27,8 @@ def run(job: Job) -> None:
     settings, model = job.config.benchmark, job.model
     runs = [Run(**job.run(name)) for name in settings.methods.split(",")]
     more = {"test": job.trial.to_dict(), "benchmark": settings.to_dict()}
-    report = report_header(model.stages, Run(**job.run()), **more) | {"hardware": hardware()}
+    report: dict[str, Any] = report_header(model.stages, Run(**job.run()), **more)
+    report["hardware"] = hardware()
     report |= {
         "frames": job.trial.frames,
         "matmul_rate": flops.matmul_rate(),

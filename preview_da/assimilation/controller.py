@@ -143,7 +143,7 @@ class Pipeline:
         parts, structure = jax.tree.flatten(message)
         moved = size * self.backbone.system.domain.geometry.read(jnp.concatenate(parts, -1), drift)
         ends = np.cumsum([part.shape[-1] for part in parts])
-        return structure.unflatten(jnp.split(moved, ends[:-1], -1)), size
+        return jax.tree.unflatten(structure, jnp.split(moved, ends[:-1], -1)), size
 
     def _silence(self, x: Array) -> Message:
         """The message of an arrival that is not there."""

@@ -19,7 +19,7 @@ class Covariance:
     root: Array
     basis: Basis = flax.struct.field(pytree_node=False)
 
-    def colour(self, white: Array) -> Array:
+    def colour(self, white: Array | np.ndarray) -> Array:
         """B^½ applied to `white[*grid, field]`."""
         return self.basis.field(mix(self.root, self.basis.modes(white)))
 

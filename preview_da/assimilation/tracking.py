@@ -65,7 +65,9 @@ class Streaks(NamedTuple):
     frames: np.ndarray
 
 
-def streaks(off_track: np.ndarray, arrived: np.ndarray, pulls: np.ndarray, before: Streaks) -> Streaks:
+def streaks(
+    off_track: np.ndarray, arrived: np.ndarray, pulls: np.ndarray, before: Streaks
+) -> Streaks:
     """`[sample, frame]`, where column 0 is `before[sample]` and the inputs begin at column 1.
 
     A method that looks ahead is pulled toward an arrival before that is judged. After a long gap,

@@ -64,6 +64,8 @@ class Backbone:
     features   `x -> channels` of order one, by which the controller knows a state
     around     `(context, mean) -> context`, whose draws scatter around another mean. It is None if
                the sampler draws the whole state, and `mean` is then only the climate's
+    exactness  how much of `scales.residual` is allowance and not measured error, in deviations. A
+               controller's training puts that much error in, or it would learn to do nothing
     """
 
     system: System
@@ -72,6 +74,7 @@ class Backbone:
     mean: Callable[[Array], Array]
     features: Callable[[Array], Array]
     around: Callable[[Context, Array], Context] | None
+    exactness: Array | None = None
 
     def backbone(self, **sampling: Any) -> "Backbone":
         """Itself, so that it can stand wherever a forecaster does."""

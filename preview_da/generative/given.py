@@ -81,11 +81,12 @@ class Given:
 
     `bias` is that of the mean of `DRAWS` fixed draws, and is None for a deterministic step.
     `noise[field]` is the deviation of the white noise that its draws need to spread as far as
-    they err.
+    they err. `allowance` is the backbone's `exactness`.
     """
 
     scales: Scales
     noise: Array
+    allowance: Array
     bias: Array | None
     dynamics: Dynamics = flax.struct.field(pytree_node=False)
 
@@ -115,6 +116,8 @@ class Given:
         return self.system.masked(drawn - context.own.mean + noise) / self.scales.residual
 
     def _finish(self, z: Array, context: Context) -> Array:
+        if self.system.fixed_mean:  # Nothing would ever take an error of the mean out again.
+            z -= z.mean(tuple(range(z.ndim - 1)))
         return context.mean + self.system.masked(self.scales.residual * z)
 
     def _in_one_substep(self) -> Sampler:
@@ -168,4 +171,5 @@ class Given:
             self.mean,
             partial(describe, self.system, self.scales),
             lambda context, other: self._context(context.state, other, context.own),
+            self.allowance,
         )

@@ -57,5 +57,5 @@ def restart_group(data: xr.Dataset) -> xr.Dataset:
     upgraded = data[["x"]].assign({f"state_{i}": leaf for i, leaf in enumerate(state)})
     upgraded = upgraded.assign(arrivals=data["streak"], frames=0 * data["streak"])
     identity = json.loads(data.attrs["identity"]) | {"method": "control"}
-    notes = {"identity": identity, "chosen": {}, "cycle": None}
+    notes: dict[str, Any] = {"identity": identity, "chosen": {}, "cycle": None}
     return upgraded.assign_attrs(format_version=2, notes=json.dumps(notes))

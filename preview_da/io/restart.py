@@ -56,7 +56,8 @@ def _leaves(data: xr.Dataset, prefix: str) -> list[np.ndarray]:
     count = sum(str(name).startswith(prefix) for name in data)
     leaves = (data[f"{prefix}{i}"] for i in range(count))
     return [
-        x.values @ np.complex64([1, 1j]) if x.attrs.get("complex") else x.values for x in leaves
+        x.values @ np.array([1, 1j], "complex64") if x.attrs.get("complex") else x.values
+        for x in leaves
     ]
 
 

@@ -162,7 +162,7 @@ class Analysis:
         self.withheld.totals[:] = 0
         with (
             open_ledger(self.table, self.stages, start) as ledger,
-            self.output.open(times, *self.first.shape[:2], labels) as (append, rest),
+            self.output.open(times, len(self.first), self.run.members, labels) as (append, rest),
         ):
             if shown:
                 append(self.first[:, :, None])

@@ -125,7 +125,9 @@ class Cycle:
         stored = self.previous.state
         if [x.shape[1:] for x in like] != [x.shape[2:] for x in stored]:
             raise InputError(f"{self.path} holds the state of another method")
-        return structure.unflatten([x.astype(y.dtype) for x, y in zip(stored, like, strict=True)])
+        return jax.tree.unflatten(
+            structure, [x.astype(y.dtype) for x, y in zip(stored, like, strict=True)]
+        )
 
     def write(
         self, method: Method, start: Start, final: int, x: np.ndarray, state: Any, streaks: Streaks
@@ -135,7 +137,7 @@ class Cycle:
         absorbed = method.lead if METHODS[self.run.method].absorbs and frame > 0 else 0
         chosen = {"lead": brief.lead, "options": brief.options, "absorbed": absorbed}
         pending = start.between(self.stages, final, start.last(self.stages)).pending()
-        counts = tuple(rows[:, final] for rows in streaks)
+        counts = streaks.arrivals[:, final], streaks.frames[:, final]
         where, leaves = (frame, start.origin), (_leaves(state), _leaves(method.fitted))
         following = Restart(
             x, *where, *leaves, counts, pending, self.identity, chosen, self.signature

@@ -77,8 +77,8 @@ def evaluate(stages: Stages, run: Run, trial: Trial) -> Evaluation:
     if run.method != "none":
         try:
             results["none"] = result(replace(run, method="none", options={}))
-        except DivergenceError as error:
-            log.warning("the uncontrolled run is left out, since %s", error)
+        except DivergenceError as cause:
+            log.warning("the uncontrolled run is left out, since %s", cause)
     frames = truth.shape[1] - run.forecast_frames
     report = report_header(stages, run, task=trial.task, test=trial.to_dict()) | {
         "task": trial.task

@@ -52,7 +52,7 @@ class Brief:
     lead: int
     options: dict[str, Any]
     cold: bool = False
-    fitted: tuple[np.ndarray, ...] = ()
+    fitted: tuple[Any, ...] = ()
 
     def backbone(self, forecaster: Forecasting) -> Backbone:
         """With the model's sampler. Call it on the traced weights."""

@@ -118,7 +118,7 @@ class Model:
         workdir = self.stages.workdir
         folder = workdir and workdir / "training"
         trainer = Trainer(
-            self.stages, folder, trial, checkpoint_every, label, start and start.stages
+            self.stages, folder, trial, checkpoint_every, label, start.stages if start else None
         )
         with locked(workdir / ".lock") if workdir else nullcontext():
             trainer.train(stages, reports)
@@ -162,7 +162,7 @@ class Model:
         """
         from preview_da.model.assimilation import assimilate
 
-        named = {"method": method, "members": members, "lookahead": lookahead}
+        named: dict[str, Any] = {"method": method, "members": members, "lookahead": lookahead}
         return assimilate(
             self.stages, _run(**named, **run), reports, initial, output, restart, table
         )

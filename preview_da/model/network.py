@@ -46,7 +46,7 @@ class Network(NamedTuple):
         each = len(fields) / rows.arrived.sum() / len(np.unique(fields))
         noise = rows.noise_std[rows.mask] / np.asarray(stages.climate().deviation)[fields]
         spacing = (np.prod(domain.shape) / each) ** (1 / len(domain.shape))
-        return cls(spacing, (arrivals[-1] + 1) / len(arrivals), float(np.median(noise)))
+        return cls(float(spacing), float(arrivals[-1] + 1) / len(arrivals), float(np.median(noise)))
 
     @classmethod
     def named(cls, label: str, stages: Stages) -> "Network":

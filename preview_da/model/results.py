@@ -79,7 +79,7 @@ class Output:
         labels: Sequence = (),
     ) -> None:
         """The frame `first[sample, member]`, then each chunk as it is made."""
-        with self.open(times, *first.shape[:2], labels) as (append, rest):
+        with self.open(times, len(first), first.shape[1], labels) as (append, rest):
             append(first[:, :, None])
             seconds = 0.0
             for chunk in chunks:

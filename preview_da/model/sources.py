@@ -105,7 +105,12 @@ class Simulation(Source):
             fine = rollout(key, simulator.transition, simulator.initial(key), PROBE_FRAMES)
             x = simulator.coarsen(jax.tree.map(lambda frames: frames[-1], fine))
             functions = (f for f in (system.features, system.solver, system.velocity) if f)
-            parts = [x, *(f(x) for f in functions), system.static_channels, simulator.spin_up]
+            parts: list[Any] = [
+                x,
+                *(f(x) for f in functions),
+                system.static_channels,
+                simulator.spin_up,
+            ]
         parts = [np.ravel(part).astype("float64") for part in parts if np.size(part)]
         sizes = [np.abs(part).max() or 1.0 for part in parts]
         return np.concatenate([np.log(sizes), *map(np.divide, parts, sizes)])

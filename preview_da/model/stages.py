@@ -203,7 +203,9 @@ class Stages:
     def _given(self, file: WeightFile) -> Given:
         measured = file.nested()["given"]
         scales = Scales(**measured["scales"])
-        return Given(scales, measured["noise"], measured.get("bias"), self.dynamics)
+        return Given(
+            scales, measured["noise"], measured["allowance"], measured.get("bias"), self.dynamics
+        )
 
     def forecaster(self) -> Forecasting:
         """The project's own, or the user's."""

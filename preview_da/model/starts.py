@@ -1,7 +1,7 @@
 """Where an assimilation begins: at a given state, cold, or where a restart file left off."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -58,7 +58,7 @@ class Start:
         return np.stack([_cold_start(climate, shape, arrival) for arrival in arrivals])
 
 
-def read_start(stages: Stages, source: Any, frames: str = "one") -> States:
+def read_start(stages: Stages, source: Any, frames: Literal["one", "last"] = "one") -> States:
     """`read_states`, checked against the scale of the training data, with land filled."""
     system, (centre, deviation) = stages.system, map(np.asarray, stages.climate()[:2])
     coarsen = 1 if stages.step is not None else stages.settings.forecaster.architecture.coarsen

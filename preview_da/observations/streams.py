@@ -77,7 +77,7 @@ class Observations:
         """y − H(x) for a single frame, and zero where nothing was seen."""
         return jnp.where(self.mask, jnp.where(self.mask, self.values, 0) - self.measure(x), 0)
 
-    def innovations(self, states: Array) -> Array:
+    def innovations(self, states: Array | np.ndarray) -> Array:
         """`innovation` of each frame's own state."""
         return jax.vmap(lambda i, x: self.map(jnp.asarray)[i].innovation(x))(
             jnp.arange(self.frames), states

@@ -12,7 +12,7 @@ from jax import Array
 from preview_da.assimilation.base import Assimilator, Info, advance, assimilate
 from preview_da.assimilation.control import ControlState, preview_control
 from preview_da.assimilation.controller import Controller, Design, init_controller
-from preview_da.generative.backbone import Forecasting
+from preview_da.generative.backbone import Backbone, Forecasting
 from preview_da.observations.streams import Observations
 from preview_da.settings.training import Objective, Sampling
 from preview_da.training.episodes import (
@@ -30,6 +30,7 @@ from preview_da.training.windows import Trajectories
 # An episode restarts from the truth if its error passes this share of the deviation, and five times
 # the error of one forecast.
 LOST = 0.3
+FIRST_ERROR = 20  # Of an episode under a nearly exact forecaster, in its allowances.
 # For its gradient, a window of up to STORED frames keeps the COSTLY results, and a longer one only
 # its states. Repeating the cheap operations is faster than reading their results from memory.
 STORED, COSTLY = 4, ("conv_general_dilated", "dot_general", "fft")
@@ -47,6 +48,17 @@ def gibbs_surrogate(
     return cost + jnp.sum(((info.x - info.diagnostics["prior"]) / scale) ** 2) / 2 / objective.beta
 
 
+def _disturbed(key: Array, backbone: Backbone, example: Example, x0: Array) -> Array:
+    """With the errors that a nearly exact forecaster never makes, shaped like another state."""
+    key_shift, key_size = jax.random.split(key)
+    grid = x0.shape[:-1]
+    shifts = jax.random.randint(key_shift, (len(grid),), 0, jnp.array(grid))
+    pattern = jnp.roll(example.truth[-1] - backbone.scales.centre, shifts, range(len(grid)))
+    frames = len(example.truth) - 1
+    size = jnp.where(example.fresh, FIRST_ERROR, frames**0.5) * jax.random.normal(key_size)
+    return x0 + backbone.system.masked(size * backbone.exactness * pattern)
+
+
 def window_loss(
     params: Any,
     forecaster: Forecasting,
@@ -57,9 +69,12 @@ def window_loss(
     objective: Objective,
 ) -> tuple[Array, Array]:
     """The loss of one window, and the analysis that the next one starts from."""
-    lost = jnp.maximum(LOST, 5 * forecaster.backbone().usual_miss)
+    backbone = forecaster.backbone()
+    lost = jnp.maximum(LOST, 5 * backbone.usual_miss)
     on_track = log_error(forecaster, analysis, example.truth[0]) < jnp.log(lost)
     x0 = jnp.where(on_track & ~example.fresh, analysis, example.start)
+    if backbone.exactness is not None:
+        x0 = _disturbed(jax.random.fold_in(key, 2**31), backbone, example, x0)
     frames, steered = len(example.truth) - 1, method(params, forecaster, example.lookahead)
     state = ControlState(x0, example.position)
     kept = COSTLY if frames <= STORED else ()

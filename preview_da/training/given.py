@@ -27,7 +27,10 @@ def measure_forecaster(dynamics: Dynamics, data: Trajectories) -> Given:
 
     means = jax.jit(lambda given, starts: jax.lax.map(given.mean, starts))
     one, other = (draws(jax.random.key(seed), starts) for seed in (1, 2))
-    given, spread = Given(scales, jnp.zeros(()), None, dynamics), field_rms(one - other) / 2**0.5
+    given, spread = (
+        Given(scales, jnp.zeros(()), jnp.zeros(()), None, dynamics),
+        field_rms(one - other) / 2**0.5,
+    )
     if spread.any():
         biased = means(replace(given, bias=jnp.zeros(())), starts)
         given = replace(given, bias=(biased - (one + other) / 2).mean(0))
@@ -41,4 +44,7 @@ def measure_forecaster(dynamics: Dynamics, data: Trajectories) -> Given:
         )
     residual = jnp.maximum(error, LEAST_ERROR * scales.state)
     noise = jnp.sqrt((error**2 - spread**2).clip(0))
-    return replace(given, scales=scales._replace(residual=residual), noise=noise)
+    allowance = jnp.sqrt(residual**2 - error**2) / scales.state
+    return replace(
+        given, scales=scales._replace(residual=residual), noise=noise, allowance=allowance
+    )

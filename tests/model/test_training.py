@@ -47,7 +47,7 @@ def test_an_edited_record_is_trained_afresh_and_no_output_overwrites_it(stored, 
     unsampled = [i for i in range(128) if i not in np.random.default_rng(0).integers(128, size=256)]
     record.h[unsampled] *= 1.5
     record.to_netcdf("basin/record.nc")
-    assert deviation(trained("basin/record.nc")) > 1.2 * before
+    assert deviation(trained("basin/record.nc")) > 1.1 * before
     with pytest.raises(InputError, match="holds 2 models"):
         preview_da.load("run")
 

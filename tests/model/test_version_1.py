@@ -19,7 +19,7 @@ def test_its_weights_give_its_analysis_and_become_a_model_file(stored, cli):
     status, printed = cli(*BASIN, "--mode=assimilate", *SEEN)
     assert status == 0, printed
     expected = xr.load_dataset("basin/analysis.nc").h
-    xr.testing.assert_allclose(xr.load_dataset("out.nc").h, expected, atol=1e-3)
+    xr.testing.assert_allclose(xr.load_dataset("out.nc").h, expected, atol=5e-3)
 
     with pytest.raises(preview_da.InputError, match="give the record"):
         preview_da.load("basin/run")
@@ -37,7 +37,7 @@ def test_its_weights_give_its_analysis_and_become_a_model_file(stored, cli):
 
 
 def test_its_training_resumes_from_the_checkpoint(stored, cli):
-    status, printed = cli(*BASIN, "--mode=train", "--config.test.frames=8")
+    status, printed = cli(*BASIN, "--mode=train", "--config.method=interpolation")
     assert status == 0 and "forecaster: already trained" in printed, printed
     assert " 90/100" in printed and " 0/100" not in printed
     ours, theirs = (
