@@ -1,0 +1,1 @@
+"""What the figures of `plots` and `maps` are made of: pages, maps, colours and captions."""
