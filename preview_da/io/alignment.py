@@ -1,12 +1,13 @@
 """Bringing a gridded data set under a domain's names, and into its order and units."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from preview_da.errors import InputError
-from preview_da.io import cf, names, units
+from preview_da.io import cf, levels, names, units
 from preview_da.io.labels import Labels, whole_axis
 from preview_da.systems.base import Domain
 
@@ -18,17 +19,34 @@ def describe_axis(values: np.ndarray) -> str:
     return f"{len(values)} points from {values[0]:.4g} to {values[-1]:.4g}"
 
 
+def check_grid(data: xr.Dataset, domain: Domain, source: str) -> None:
+    """Refuses aligned `data` that is not on the domain's grid."""
+    for (dim, expected), spacing in zip(domain.coords.items(), domain.spacing, strict=True):
+        found = data[dim].values
+        if len(found) != len(expected) or (
+            dim in data.coords and abs(found - expected).max() > TOLERANCE * spacing
+        ):
+            raise InputError(
+                f"{source} is on the wrong grid: {dim} has {describe_axis(found)}, "
+                f"but the system has {describe_axis(expected)}"
+            )
+
+
 def find_fields(data: xr.Dataset, domain: Domain, source: str) -> dict[str, str]:
-    """The variable that holds each field, by its name or else by its standard name."""
+    """The file's name for each of the domain's variables, by name or else by standard name.
+
+    A single level may also come under its field's own name, such as `ta@850`.
+    """
     found: dict[str, str] = {}
-    for field in domain.fields:
-        free = [name for name in data if name == field or name not in domain.fields]
-        name = names.find(free, [field], source)
-        standard = domain.attrs(field).get("standard_name")
-        if name is None and standard in names.descriptions(domain, field):
+    for ours in sorted(domain.variables, key=lambda x: domain.fields.index(domain.variables[x][0])):
+        free = [name for name in data if name == ours or name not in domain.variables]
+        name = names.find(free, [ours], source)
+        single = {field: field for field in domain.variables[ours] if field in data}
+        standard = domain.attrs(ours).get("standard_name")
+        if name is None and not single and standard in names.descriptions(domain, ours):
             same = [each for each in cf.marked(data, str(standard)) if each in free]
             name = same[0] if len(same) == 1 else None
-        found |= {field: name} if name else {}
+        found |= {ours: name} if name else single
     return found
 
 
@@ -83,13 +101,24 @@ def _ascending(data: xr.Dataset, dim: str, values: np.ndarray) -> xr.Dataset:
     return data.isel({dim: slice(None, None, -1) if descending else np.argsort(values)})
 
 
+def _without_closing_column(data: xr.Dataset, domain: Domain, source: str) -> xr.Dataset:
+    """Without the longitude that repeats the first, as 360 does 0."""
+    dim = domain.longitude
+    if dim is None or dim not in data.coords or not domain.circles_globe:
+        return data
+    degrees = _positions(data[dim], domain, source)
+    if abs(np.ptp(degrees) - 360) > TOLERANCE * domain.spacing[domain.dims.index(dim)]:
+        return data
+    return data.isel({dim: np.flatnonzero(degrees < degrees.max())})
+
+
 def _check_field(variable: xr.DataArray, domain: Domain, source: str) -> None:
     if set(variable.dims) - {"sample", "member", "time"} != set(domain.dims):
-        levels = names.find(set(variable.dims) - set(domain.dims), names.LEVEL, source)
+        level = names.find(set(variable.dims) - set(domain.dims), names.LEVEL, source)
         raise InputError(
             f"{source}: {variable.name} has dimensions {variable.dims}, but needs time, "
             f"{', '.join(domain.dims)}, and optionally sample"
-            + (f". Several levels are not supported: select one {levels}" if levels else "")
+            + (f". In the system it has no levels: select one {level}" if level else "")
         )
     if not variable.size:
         raise InputError(f"{source}: {variable.name} is empty")
@@ -115,33 +144,43 @@ def _labels(data: xr.Dataset, domain: Domain, theirs: dict[str, str], source: st
 
 
 def align(
-    data: xr.Dataset, domain: Domain, variables: dict[str, str], source: str
+    data: xr.Dataset,
+    domain: Domain,
+    variables: dict[str, str],
+    source: str,
+    beside: Sequence[str] = (),
 ) -> tuple[xr.Dataset, Labels]:
-    """`variables`, from our name to the file's, with times as numbers and coordinates ascending.
+    """The fields of `variables`, with times as numbers and coordinates ascending.
 
-    `data` is as `cf.with_valid_time` gives it. Values stay in the file's units.
+    `variables` is as `find_fields` gives it, and `data` as `cf.with_valid_time` does. Values stay
+    in the file's units. For `beside`, see `levels.by_field`.
     """
     theirs = _find_dimensions(data, domain, source)
     time = {"time": data.encoding["time"]} if "time" in data.encoding else {}
-    order = sorted(variables, key=lambda ours: list(data).index(variables[ours]))
-    dims = {dim for name in variables.values() for dim in data[name].dims}
+    layout = max((data[name].dims for name in variables.values()), key=len)
+    values, vertical = levels.by_field(data, domain, variables, source, beside)
+    dims = {dim for variable in values.values() for dim in variable.dims}
     kept = {"time", *theirs.values()}
     coords = [n for n, c in data.coords.items() if n in kept or c.dims == (theirs.get("sample"),)]
     data = xr.Dataset(
-        {ours: data.variables[variables[ours]] for ours in order},
-        {n: data.variables[n] for n in coords if dims >= set(data[n].dims) and n not in variables},
+        values,
+        {n: data.variables[n] for n in coords if dims >= set(data[n].dims) and n not in values},
     )
     theirs = {ours: name for ours, name in theirs.items() if name in data.dims}
     data = data.squeeze([d for d, size in data.sizes.items() if size == 1 and d not in kept])
     if clash := [ours for ours, name in theirs.items() if ours != name and ours in data.dims]:
         raise InputError(f"{source}: both {clash[0]} and {theirs[clash[0]]} are dimensions")
     data = data.rename({name: ours for ours, name in theirs.items() if name != ours})
-    fields = [field for field in domain.fields if field in variables]
+    fields = [field for field in domain.fields if field in values]
     for field in fields:
         _check_field(data[field], domain, source)
         if data[field].dims != data[fields[0]].dims and set(data[field].dims) != set(data.dims):
             raise InputError(f"{source}: {field} and {fields[0]} have different dimensions")
-    labels = _labels(data, domain, theirs | time | {f: variables[f] for f in fields}, source)
+    labels = _labels(data, domain, theirs | time | variables, source)
+    if vertical & set(layout):
+        ours = {name: dim for dim, name in theirs.items()} | dict.fromkeys(vertical, levels.LEVEL)
+        labels = replace(labels, dims=tuple(ours.get(str(dim), str(dim)) for dim in layout))
+    data = _without_closing_column(data, domain, source)
     data = data if "time" in data.dims else data.expand_dims("time")
     if "time" in data.coords:
         data = _ascending(data, "time", time_numbers(data["time"], domain, source))
@@ -161,11 +200,14 @@ def conversion_of(
     return units.conversion(variable.attrs.get("units"), ours, f"{source}: {variable.name}")
 
 
-def stack_fields(data: xr.Dataset, domain: Domain) -> np.ndarray:
-    """`[time, *grid, field]` of one sample."""
+def stack_fields(
+    data: xr.Dataset, domain: Domain, fields: Sequence[str] | None = None
+) -> np.ndarray:
+    """`[time, *grid, field]` of one sample: of the domain's fields, or else of `fields`."""
+    fields = domain.fields if fields is None else fields
     shape = [data.sizes[dim] for dim in ("time", *domain.dims)]
-    stacked = np.empty((*shape, len(domain.fields)), "float32")
-    for i, field in enumerate(domain.fields):
+    stacked = np.empty((*shape, len(fields)), "float32")
+    for i, field in enumerate(fields):
         variable = data.variables[field].compute()
         stacked[..., i] = variable.set_dims(("time", *domain.dims)).values
     return stacked

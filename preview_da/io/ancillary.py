@@ -9,7 +9,7 @@ from preview_da.systems.base import Domain
 
 
 def _error_variable(data: xr.Dataset, name: str, domain: Domain, source: str) -> str | None:
-    others = [each for each in data if each not in domain.fields]
+    others = [each for each in data if each not in domain.variables]
     if found := names.find(others, names.attached(name, names.ERROR + names.VARIANCE), source):
         return found
     for each in set(cf.ancillaries(data[name])) & set(others):

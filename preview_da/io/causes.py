@@ -10,6 +10,7 @@ FLAGGED = "flagged"
 UNREADABLE = "unreadable"
 NO_POSITION = "no position"
 OUTSIDE = "outside the domain"
+BEYOND_LEVELS = "beyond the levels"
 DUPLICATE = "duplicate"
 CODE = "missing code"
 ABSURD = "absurd"
@@ -29,10 +30,11 @@ def first(conditions: Mapping[str, np.ndarray]) -> np.ndarray:
 def mostly_mistaken(counts: Mapping[str, int], kept: int, all_fields_seen: bool) -> bool:
     """Whether most reports are left out for causes that suggest the wrong file or a wrong column.
 
-    Values that are absent or flagged count on neither side. Nor do variables that the model lacks,
-    unless it also has a field with no report, for which they may be another name.
+    Values that are absent or flagged count on neither side, nor does the part of a sounding above
+    the model's top. Nor do variables that the model lacks, unless it also has a variable with no
+    report, for which they may be another name.
     """
     mistakes = sum(counts.get(cause, 0) for cause in MISTAKES)
     mistakes += 0 if all_fields_seen else counts.get(UNKNOWN_VARIABLE, 0)
-    neutral = (*MISTAKES, UNKNOWN_VARIABLE, MISSING, FLAGGED, CODE)
+    neutral = (*MISTAKES, UNKNOWN_VARIABLE, MISSING, FLAGGED, CODE, BEYOND_LEVELS)
     return mistakes > kept + sum(count for cause, count in counts.items() if cause not in neutral)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from preview_da.errors import InputError
 from preview_da.io import flags, names
+from preview_da.io.soundings import level_names
 from preview_da.systems.base import Domain
 
 TIME: tuple[str, ...] = (
@@ -60,17 +61,19 @@ class Measured:
 class Columns:
     """The index of each column. `time` has those of time, date, year, … minute that exist.
 
-    `lacks` describes what a table needs and this header does not have.
+    `lacks` describes what a table needs and this header does not have. `by_lonlat` says
+    that `axes` are the longitude and the latitude, and not those of a projected grid.
     """
 
     time: dict[str, int]
     axes: tuple[int, ...]
+    by_lonlat: bool
     measured: tuple[Measured, ...]
     variable: int | None
     unit: int | None
     station: int | None
     sample: int | None
-    level: int | None
+    levels: tuple[int, ...]
     unused: tuple[int, ...]
     lacks: tuple[str, ...]
 
@@ -124,11 +127,11 @@ def _values(header: _Header, domain: Domain, long: bool) -> dict[str | None, int
     if long:
         found: dict[str | None, int | None] = {None: header.take(VALUE)}
     else:
-        exact = [field for field in domain.fields if field in header.free.values()]
-        ranked = [*exact, *(field for field in domain.fields if field not in exact)]
-        found = {f: header.take([f, *names.descriptions(domain, f)]) for f in ranked}
-        if len(domain.fields) == 1 and found[domain.fields[0]] is None:
-            found = {domain.fields[0]: header.take(VALUE)}
+        known = names.reportable(domain)
+        ranked = sorted(known, key=lambda name: name not in header.free.values())
+        found = {name: header.take(names.spellings(domain, name)) for name in ranked}
+        if len(domain.variables) == 1 and set(found.values()) == {None}:
+            found = {next(iter(domain.variables)): header.take(VALUE)}
     return {field: column for field, column in found.items() if column is not None}
 
 
@@ -149,6 +152,25 @@ def _measured(header: _Header, values: dict[str | None, int]) -> tuple[Measured,
     )
 
 
+def _axes(header: _Header, domain: Domain) -> tuple[dict[str, int | None], bool]:
+    """The column of each axis, and whether those are longitude and latitude on a projected grid."""
+    wanted = {dim: names.axis_names(domain, dim) for dim in domain.dims}
+    by_lonlat = bool(domain.mesh) and not all(map(header.matching, wanted.values()))
+    if by_lonlat:
+        usual = zip(domain.mesh, (names.LONGITUDE, names.LATITUDE), strict=True)
+        wanted = {name: (name, *aliases) for (name, _), aliases in usual}
+    return {name: header.take(aliases) for name, aliases in wanted.items()}, by_lonlat
+
+
+def _levels(header: _Header, domain: Domain) -> tuple[int, ...]:
+    """The columns that may hold levels. `sigma` is an error, unless the record's levels need it."""
+    if not domain.levels:
+        return header.take_all(names.LEVEL)
+    found = header.take_all(level_names(domain))
+    unnamed = any(vertical.kind == "other" for vertical in domain.verticals.values())
+    return found or (header.take_all(["sigma"]) if unnamed else ())
+
+
 def _time(header: _Header, domain: Domain) -> dict[str, int]:
     usual = [*TIME, dict(domain.record_names).get("time", "")]
     found = {"time": header.take(usual), "date": header.take(DATE)}
@@ -165,21 +187,22 @@ def find_columns(cells: Sequence[str], domain: Domain, source: str, strict: bool
     long = bool(header.matching(VARIABLE) and header.matching(VALUE))
     variable = header.take(VARIABLE) if long else None
     values = _values(header, domain, long)
-    axes = {dim: header.take(names.axis_names(domain, dim)) for dim in domain.dims}
-    time = _time(header, domain)
+    axes, by_lonlat = _axes(header, domain)
+    time, levels = _time(header, domain), _levels(header, domain)
     measured = _measured(header, values)
     lacks = ["time"] * (not (time.keys() & {"time", "date"} or time.keys() >= {"year", "month"}))
     lacks += [dim for dim, column in axes.items() if column is None]
-    lacks += [f"{' or '.join(domain.fields)} (or for variable and value)"] * (not values)
+    lacks += [f"{' or '.join(domain.variables)} (or for variable and value)"] * (not values)
     return Columns(
         time,
         tuple(column for column in axes.values() if column is not None),
+        by_lonlat,
         measured,
         variable,
         header.take(("units", "unit", "uom", "value_units", "value_unit")),
         header.take(STATION),
         header.take(("sample",)),
-        header.take(names.LEVEL),
+        levels,
         tuple(i for i, name in header.free.items() if name),
         tuple(lacks),
     )

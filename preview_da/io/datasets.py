@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from preview_da.errors import InputError
-from preview_da.io import hdf5, lazy, missing, names
+from preview_da.io import cf, given, hdf5, lazy, missing, names
 from preview_da.io.alignment import align, each_along, stack_fields
 from preview_da.io.joining import open_joined
 from preview_da.io.layout import GAP, dimension, implied_domain
@@ -26,7 +26,6 @@ CHUNK_VALUES = 2**23  # Hashed at once.
 SAMPLE = 128  # Frames behind the mask, the mean field and the test for periodic axes.
 SHORTEST_SPAN = 16  # Frames. Shorter stretches between gaps are left out.
 SHORTEST_PIECE = 4  # Frames of a split. 48 frames leave 5 each for validation and test.
-SMALLEST_CODE = 900  # In a record, 99 is more likely a rare value than a code.
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,8 @@ class Trajectory:
 
     def forcings(self) -> np.ndarray:
         """`[time, *grid, forcing]` of its frames."""
-        return np.zeros((len(self), *self.system.domain.shape, 0), "float32")
+        part = self.data.isel(time=slice(self.start, self.stop))
+        return given.stack_forcings(part, self.system.domain, self.name)
 
     def __getitem__(self, frames: slice) -> np.ndarray:
         first, last, _ = frames.indices(len(self))
@@ -186,8 +186,7 @@ def _without_codes(
     """The record, and its frames `x`, with NaN for codes that lie far outside those frames."""
     data, x = data.copy(), x.copy()
     for i, field in enumerate(domain.fields):
-        low, high = missing.believable_range(x[..., i])
-        low, high = min(low, -SMALLEST_CODE), max(high, SMALLEST_CODE)
+        low, high = missing.range_in_record(x[..., i])
         clean = partial(missing.without_codes, low=low, high=high)
         data[field], x[..., i] = lazy.mapped(data.variables[field], clean), clean(x[..., i])
     return data, x
@@ -214,6 +213,33 @@ def _wraps(x: np.ndarray, axis: int) -> bool:
         np.nan_to_num(step**2).mean() ** 0.5 for step in np.diff(lines, axis=0)
     )
     return bool(0.7 * (before + after) < 2 * across < 1.4 * (before + after))
+
+
+def _anomalies(x: np.ndarray) -> np.ndarray:
+    """One field's `x[frame, *grid]`, standardised in each cell, without what follows its mean.
+
+    That takes out the seasons, which all cells share however far apart they are.
+    """
+    cells = np.nan_to_num(x).reshape(len(x), -1)
+    shared = np.stack([np.ones(len(x), x.dtype), cells.mean(1)], 1)
+    rest = cells - shared @ (np.linalg.pinv(shared) @ cells)
+    return (rest / rest.std(0).clip(np.finfo(x.dtype).eps)).reshape(x.shape)
+
+
+def _on_globe(wraps: list[bool], x: np.ndarray, domain: Domain) -> list[bool]:
+    """`wraps`, put right where the grid is geographic.
+
+    A longitude that covers 360 degrees wraps, and a latitude that ends at a pole does not. The two
+    ends of a region may be alike by chance, as two seas are, so there the anomalies of each field
+    must pass the test too.
+    """
+    if domain.circles_globe:
+        known = {domain.longitude: True} | ({domain.latitude: False} if any(domain.poles) else {})
+        return [known.get(dim, found) for dim, found in zip(domain.dims, wraps, strict=True)]
+    if domain.sphere is None or not any(wraps):
+        return wraps
+    anomalies = [_anomalies(field) for field in np.moveaxis(x, -1, 0)]
+    return [found and all(_wraps(a, axis) for a in anomalies) for axis, found in enumerate(wraps)]
 
 
 def _periodic(setting: str, usual: list[bool], domain: Domain) -> list[bool]:
@@ -245,14 +271,16 @@ def _system(domain: Domain, scaled: np.ndarray, valid: np.ndarray, maps: list) -
     )
 
 
-def _checksum(data: xr.Dataset, domain: Domain, digest: str) -> str:
+def _checksum(data: xr.Dataset, domain: Domain, digest: str, source: str) -> str:
     hashed = hashlib.sha256((digest + domain.calendar).encode())
     for dim in ("time", *domain.dims):
         hashed.update(data[dim].values.astype("float64").tobytes())
     step = max(CHUNK_VALUES // int(np.prod(domain.state_shape)), 1)
     for sample in each_along(data, "sample"):
         for start in range(0, data.sizes["time"], step):
-            hashed.update(stack_fields(sample.isel(time=slice(start, start + step)), domain).data)
+            part = sample.isel(time=slice(start, start + step))
+            hashed.update(stack_fields(part, domain).data)
+            hashed.update(given.stack_forcings(part, domain, source).tobytes())
     return hashed.hexdigest()[:16]
 
 
@@ -262,20 +290,47 @@ def domain_of(source: Source) -> Domain:
     return implied_domain(open_joined(items, IN_MEMORY), name_of(items, IN_MEMORY), results=True)
 
 
-def open_dataset(source: Source, periodic: str = "auto", snapshots: bool = False) -> DataSet:
+def _record_domain(raw: xr.Dataset, forcings: list[str], static: list[str], source: str) -> Domain:
+    """The domain of the variables that are neither `forcings` nor `static`."""
+    given.check_names(raw, forcings + static, source)
+    domain = implied_domain(
+        raw.drop_vars([x for x in forcings + static if x in raw.data_vars]), source
+    )
+    described = [(x, *pair) for x in forcings for pair in cf.descriptions(raw[x]).items()]
+    return replace(domain, forcings=tuple(forcings), attributes=(*domain.attributes, *described))
+
+
+def _some_forcings(data: xr.Dataset, domain: Domain, source: str) -> bytes:
+    """What the digest holds of the forcings: their names, their units and some of their frames."""
+    frames = np.unique(np.linspace(0, data.sizes["time"] - 1, SAMPLE).astype(int))
+    part = data.isel(time=frames, sample=0, missing_dims="ignore")
+    named = "".join(repr((name, domain.attrs(name).get("units"))) for name in domain.forcings)
+    return named.encode() + given.stack_forcings(part, domain, source).tobytes()
+
+
+def open_dataset(
+    source: Source,
+    periodic: str = "auto",
+    snapshots: bool = False,
+    forcings: Sequence[str] = (),
+    static: Sequence[str] = (),
+) -> DataSet:
     """`periodic` lists the axes that wrap around, as in "x,y", or is "auto" to test each.
 
-    With `snapshots`, the record need have no time.
+    With `snapshots`, the record need have no time. The variables named in `forcings` are given
+    and not forecast, and those in `static` are maps that never change.
     """
     items = items_of(source)
     name, raw = name_of(items, IN_MEMORY), open_joined(items, IN_MEMORY)
     raw = _as_record(raw) if snapshots else raw
     if "time" not in raw.dims:
         raise InputError(f"{name} has no time dimension among {tuple(raw.dims)}")
-    domain = implied_domain(raw, name)
+    domain = _record_domain(raw, list(forcings), list(static), name)
     single = [dim for dim, size in raw.sizes.items() if size == 1 and dim != "time"]
     record = raw.squeeze(single, drop=True).drop_attrs(deep=False)
-    data, _ = align(record, domain, {field: field for field in domain.fields}, name)
+    data, _ = align(record, domain, {each: each for each in domain.variables}, name)
+    for forcing in forcings:
+        data[forcing] = given.open_forcing(record, forcing, domain, name).variables[forcing]
     spans = _spans(data, domain, name)
     x = _some_frames(_split(data, domain, spans, name)["train"], domain)
     data, x = _without_codes(data, x, domain)
@@ -284,13 +339,15 @@ def open_dataset(source: Source, periodic: str = "auto", snapshots: bool = False
 
     tested = [_wraps(scaled, axis) for axis in range(len(domain.dims))]
     stated = [bool(raw[d].attrs.get(hdf5.PERIODIC, tested[i])) for i, d in enumerate(domain.dims)]
-    maps = _maps(raw, domain)
+    stated = _on_globe(stated, scaled, domain) if periodic == "auto" else stated
+    maps = _maps(raw, domain) + [given.static_map(record, each, domain, name) for each in static]
     wrapped = replace(domain, periodic=tuple(_periodic(periodic, stated, domain)))
     system = _system(wrapped, scaled, valid, maps)
 
     # Stored weights are filed under this, so it may change only with what a model is trained on.
     hashed = hashlib.sha256(x.tobytes() + repr((domain, data.sizes.get("sample"), spans)).encode())
     hashed.update(b"".join(each.tobytes() for each in maps) + bytes(stated) * (stated != tested))
+    hashed.update(_some_forcings(data, domain, name))
     digest = hashed.hexdigest()[:16]
 
     pieces = {
@@ -300,5 +357,5 @@ def open_dataset(source: Source, periodic: str = "auto", snapshots: bool = False
     held = fits_in_memory(data.nbytes)
     splits = {split: [x[:] if held else x for x in part] for split, part in pieces.items()}
     stacked = np.concatenate([np.zeros((*domain.shape, 0)), *maps], -1, dtype="float32")
-    checksum = _checksum(data, domain, digest)
+    checksum = _checksum(data, domain, digest, name)
     return DataSet(system, splits, digest, checksum, paths_of(items), stacked, pieces)

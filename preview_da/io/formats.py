@@ -119,7 +119,9 @@ def open_file(path: Path) -> xr.Dataset:
         )
     except Exception as error:  # Each backend has errors of its own for a damaged file.
         if backend["engine"] == "cfgrib":
-            raise InputError(f"{path} is not GRIB of one grid and level: {error}") from error
+            raise InputError(
+                f"{path} is not GRIB of one grid and type of level: {error}"
+            ) from error
         raise InputError(f"{path} is not a readable NetCDF file or Zarr folder") from error
     return _decoded(data, str(path))
 

@@ -80,10 +80,12 @@ def _matrices(data: xr.Dataset, domain: Domain, source: str) -> list[np.ndarray]
 
 def read_layer(data: xr.Dataset, domain: Domain, source: str) -> tuple[Layer, Labels]:
     """The fields that `data` has, with their errors and flags."""
-    data = cf.with_valid_time(data, source, domain.fields)
+    data = cf.with_valid_time(data, source, list(domain.variables))
     fields = find_fields(data, domain, source)
     if not fields:
-        raise InputError(f"{source} needs the variables {domain.fields}, but has {tuple(data)}")
+        raise InputError(
+            f"{source} needs the variables {tuple(domain.variables)}, but has {tuple(data)}"
+        )
     if "time" not in data.coords:
         raise InputError(f"{source} has no time coordinate")
     beside = {}
@@ -91,16 +93,16 @@ def read_layer(data: xr.Dataset, domain: Domain, source: str) -> tuple[Layer, La
         cf.check_time_method(data[name], field, domain, source)
         beside[field + ERROR_SUFFIX] = ancillary.errors_of(data, name, field, domain, source)
         beside[field + FLAG_SUFFIX] = ancillary.flags_of(data, name, source)
-    data, labels = align(data.assign(beside), domain, fields | {x: x for x in beside}, source)
+    data, labels = align(data.assign(beside), domain, fields, source, (ERROR_SUFFIX, FLAG_SUFFIX))
     if data.sizes.get("member", 1) > 1:
         raise InputError(f"{source} holds several members: select one")
     data = data.isel(member=0, missing_dims="ignore")
     if (twice := np.diff(data["time"].values) < 1e-4 * domain.interval).any():
         time = domain.clock.times(data["time"].values[1:][twice])[0]
         raise InputError(f"{source}: time {time} occurs twice")
-    conversions = {field: conversion_of(data[field], field, domain, source) for field in fields}
+    conversions = {f: conversion_of(data[f], f, domain, source) for f in domain.fields if f in data}
     stated = frozenset(
-        f for f in fields if data[f].attrs.get("units") and "units" in domain.attrs(f)
+        f for f in conversions if data[f].attrs.get("units") and "units" in domain.attrs(f)
     )
     return Layer(source, data, _matrices(data, domain, source), conversions, stated), labels
 

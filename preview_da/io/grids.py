@@ -125,7 +125,8 @@ class Grid:
         block.mark(flagged, causes.FLAGGED)
         if self.screen is not None:
             for i in range(shape[-1]):
-                verdicts = self.screen.verdicts(i, *(each[..., i] for each in block[:3]))
+                value, std, code = (each[..., i] for each in block[:3])
+                verdicts = self.screen.verdicts(i, value, std, code)
                 for cause, where in verdicts.items():
                     block.mark(where, cause, i)
         if self.land is not None:
@@ -219,7 +220,8 @@ class Grid:
             for i, field in enumerate(self.domain.fields):
                 value, std, code = (each[..., i][used[..., i]] for each in block[:3])
                 numbers = value[~code], std[~code], field in layer.stated
-                screening.check_field(layer.name, self.domain, i, climate, *numbers)
+                own = tuple(each[i] for each in climate)
+                screening.check_field(layer.name, self.domain, i, own, *numbers)
                 habits[i] = np.union1d(habits[i], screening.habits(value, code))
         return replace(grid, screen=screening.Screen(climate, tuple(habits)))
 

@@ -13,8 +13,8 @@ from preview_da.systems.base import Domain
 class Labels:
     """Keys are our names. What an input does not say is empty.
 
-    names          its name for each field and dimension
-    dims, fields   its order of dimensions, and of variables
+    names          its name for each variable and dimension
+    dims, fields   its order of dimensions, with "level" for any of levels, and of fields
     coords         each whole axis of the system, in its direction and convention of longitude
     attributes     the `long_name`, `standard_name` and `units` that it states
     has_samples    whether it has a sample dimension
@@ -47,13 +47,13 @@ def record_labels(domain: Domain) -> Labels:
 def whole_axis(domain: Domain, dim: str, listed: np.ndarray) -> np.ndarray | None:
     """The system's axis, as a file that lists these coordinates on it would write all of it."""
     cells = domain.cells(dim, listed)
-    if len(listed) == len(domain.coords[dim]):
-        return listed if np.array_equal(np.sort(cells), np.arange(len(cells))) else None
+    if len(listed) >= (size := len(domain.coords[dim])):
+        return listed if np.array_equal(np.unique(cells), np.arange(size)) else None
     if len(listed) < 2:
         return None
     values = np.array(record_labels(domain).coords[dim])
     if dim == domain.longitude and (listed.min() < 0 <= values.min() or listed.max() > 180):
-        values = (values + 180) % 360 - 180 if listed.min() < 0 else values % 360
+        values = np.unique((values + 180) % 360 - 180 if listed.min() < 0 else values % 360)
     in_order = (np.diff(listed) > 0).all() or (np.diff(listed) < 0).all()
     values = values[np.argsort(values if in_order else domain.unwrapped(dim, values))]
     return values[::-1] if np.median(np.diff(listed)) < 0 else values

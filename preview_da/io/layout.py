@@ -7,12 +7,15 @@ import xarray as xr
 
 from preview_da.clock import clock_of
 from preview_da.errors import InputError
-from preview_da.io import cf, names
+from preview_da.io import cf, levels, names, projections
 from preview_da.io.alignment import TOLERANCE
-from preview_da.systems.base import Domain
+from preview_da.systems.base import Domain, Vertical, field_at
 
 OWN_SUFFIXES = ("_std", "_noise_std")
 GAP = 1.5  # A step of more frames than this is a gap in the record.
+STRETCH = 1.5  # Steps in latitude may differ from their neighbours by less than this factor.
+EVEN = 1e-3  # Of a cell. Latitudes that are this near to even ones are taken as those.
+NOT_SPACE = ("time", *names.TRAJECTORY, *names.MEMBER)
 
 
 def dimension(data: xr.Dataset, aliases: tuple[str, ...]) -> str | None:
@@ -20,13 +23,21 @@ def dimension(data: xr.Dataset, aliases: tuple[str, ...]) -> str | None:
     return next((str(dim) for dim in data.dims if str(dim).lower() in aliases), None)
 
 
+def _level_dimension(data: xr.Dataset, name: str) -> str | None:
+    space = [dim for dim in data[name].dims if str(dim).lower() not in NOT_SPACE]
+    return levels.level_dimension(data, space)
+
+
 def fields_of(data: xr.Dataset, results: bool) -> list[str]:
-    """The numeric variables with the most dimensions. In `results`, `u_std` describes `u`."""
+    """The numeric variables with the most dimensions beside levels.
+
+    In `results`, `u_std` describes `u`.
+    """
     described = cf.companions(data)
     if results or "preview_da" in data.attrs:
         described |= {f"{name}{suffix}" for name in data for suffix in OWN_SUFFIXES}
     timed = {
-        str(name): set(variable.dims)
+        str(name): set(variable.dims) - {_level_dimension(data, str(name))}
         for name, variable in data.items()
         if name not in described and variable.dtype.kind in "fiub"
         if "time" in variable.dims or "time" not in data.dims
@@ -53,19 +64,72 @@ def _joined_longitudes(values: np.ndarray) -> np.ndarray:
     return joined - 360 * (joined[-1] > 360)
 
 
-def _grid(axis: xr.DataArray, longitude: bool, source: str) -> tuple[int, float, float]:
-    """The size, origin and spacing of an axis."""
+def _is_smooth(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return bool((steps > 0).all() and (abs(np.diff(np.log(steps))) < np.log(STRETCH)).all())
+
+
+def _line(axis: xr.DataArray, role: str | None, source: str) -> np.ndarray:
+    """The ascending coordinates of an axis, whose `role` may be longitude or latitude."""
     if axis.dtype.kind not in "fiu" or not np.isfinite(axis).all():
         raise InputError(f"{source}: {axis.name} must hold finite numbers")
     values = np.sort(axis.values.astype("float64"))
-    if longitude and not _is_even(values):
+    if role == "longitude" and not _is_even(values):
         values = _joined_longitudes(values)
-    if not _is_even(values):
+    if not (_is_smooth(values) if role == "latitude" else _is_even(values)):
         raise InputError(
-            f"{source}: {axis.name} must be evenly spaced. Gaussian and stretched grids are not "
-            "supported: interpolate to a regular one"
+            f"{source}: {axis.name} must be evenly spaced. Only latitudes may be uneven, and then "
+            "smoothly, as Gaussian ones are: interpolate to a regular grid"
         )
-    return len(values), float(values[0]), float((values[-1] - values[0]) / (len(values) - 1))
+    closed = abs(np.ptp(values) - 360) <= TOLERANCE * (values[1] - values[0])
+    return values[:-1] if role == "longitude" and closed and len(values) > 2 else values
+
+
+def _grid(
+    data: xr.Dataset, axes: list[str], longitude: str | None, latitude: str | None, source: str
+) -> dict[str, Any]:
+    """The fields of a Domain that describe its axes."""
+    roles = {longitude: "longitude", latitude: "latitude"}
+    lines = {dim: _line(data[dim], roles.get(dim), source) for dim in axes}
+    grid = {
+        "shape": tuple(map(len, lines.values())),
+        "origin": tuple(float(x[0]) for x in lines.values()),
+        "spacing": tuple(float((x[-1] - x[0]) / (len(x) - 1)) for x in lines.values()),
+        "record_coords": tuple(tuple(data[dim].values.tolist()) for dim in axes),
+    }
+    if latitude:
+        rows = lines[latitude]
+        even, step = np.linspace(rows[0], rows[-1], len(rows), retstep=True)
+        grid |= {"latitudes": tuple(rows.tolist())} if abs(rows - even).max() > EVEN * step else {}
+    return grid
+
+
+def _verticals(data: xr.Dataset, variables: list[str], source: str) -> list[Vertical]:
+    along = {name: _level_dimension(data, name) for name in variables}
+    return [
+        levels.vertical_of(data[dim], [name for name in variables if along[name] == dim], source)
+        for dim in dict.fromkeys(filter(None, along.values()))
+    ]
+
+
+def _attributes(
+    data: xr.Dataset, dims: list[str], variables: list[str]
+) -> tuple[tuple[str, str, str], ...]:
+    """As a Domain lists them."""
+    found = [
+        (name, key, text)
+        for name in (*dims, *variables)
+        if name in data.variables
+        for key, text in cf.descriptions(data[name]).items()
+        if key != "units" or name not in variables
+    ]
+    for dim in dims:
+        if dim in data.variables and "positive" in data[dim].attrs:
+            found.append((dim, "positive", str(data[dim].attrs["positive"])))
+    for name in variables:
+        if method := cf.cell_methods(data[name]).get("time"):
+            found.append((name, "cell_methods", f"time: {method}"))
+    return tuple(found)
 
 
 def _timing(data: xr.Dataset, source: str) -> dict[str, Any]:
@@ -95,10 +159,9 @@ def _timing(data: xr.Dataset, source: str) -> dict[str, Any]:
 def _axes(data: xr.Dataset, spatial: list[str], source: str) -> tuple[list[str], Any, Any]:
     """The space dimensions with x first, and which are longitude and latitude."""
     if len(spatial) not in (1, 2):
-        levels = dimension(data, names.LEVEL)
         raise InputError(
-            f"{source}: fields need one or two space dimensions beside time and sample, not "
-            f"{spatial}" + (f". Levels are not supported: select one {levels}" if levels else "")
+            f"{source}: fields need one or two space dimensions beside time, sample and level, not "
+            f"{spatial}. A dimension of levels needs a name such as level, or the attribute axis=Z"
         )
     x, y = dimension(data, names.X), dimension(data, names.Y)
     longitude = _geographic(data, spatial, "longitude", names.LONGITUDE)
@@ -118,38 +181,34 @@ def implied_domain(data: xr.Dataset, source: str, results: bool = False) -> Doma
     listed = fields_of(data, results)
     if not listed:
         raise InputError(f"{source} holds no numeric variable that changes with time")
-    data = data[listed]
+    whole, data = data, data[listed]
     member = dimension(data, names.MEMBER) if results else None
     sample = dimension(data, names.TRAJECTORY + (() if results else names.MEMBER))
-    dims = [str(dim) for dim in data[listed[0]].dims if dim != member]
-    axes, longitude, latitude = _axes(data, [d for d in dims if d not in ("time", sample)], source)
-    grids = [_grid(data[dim], dim == longitude, source) for dim in axes]
-    shape, origin, spacing = zip(*grids, strict=True)
-    fields = tuple(sorted(listed))
-    attributes = [
-        (name, key, text)
-        for name in ("time", *axes, *fields)
-        if name in data.variables
-        for key, text in cf.descriptions(data[name]).items()
-        if key != "units" or name not in fields
-    ]
-    for field in fields:
-        if method := cf.cell_methods(data[field]).get("time"):
-            attributes.append((field, "cell_methods", f"time: {method}"))
+    verticals = _verticals(data, listed, source)
+    vertical_dims = [vertical.dim for vertical in verticals]
+    dims = [str(dim) for dim in max((data[name].dims for name in listed), key=len) if dim != member]
+    spatial = [dim for dim in dims if dim not in ("time", sample, *vertical_dims)]
+    axes, longitude, latitude = _axes(data, spatial, source)
+    fields = {name: [name] for name in listed}
+    fields |= {
+        n: [field_at(n, x) for x in each.levels] for each in verticals for n in each.variables
+    }
+    unit = {f: str(data[n].attrs.get("units", "")) for n in sorted(listed) for f in fields[n]}
+    ours = {sample: "sample"} | dict.fromkeys(vertical_dims, levels.LEVEL)
+    geographic = longitude or latitude
     return Domain(
-        fields,
-        shape,
-        origin,
-        spacing,
+        tuple(unit),
         periodic=(False,) * len(axes),
         axes=tuple(axes),
-        units=tuple(str(data[field].attrs.get("units", "")) for field in fields),
+        units=tuple(unit.values()),
         longitude=longitude,
         latitude=latitude,
-        attributes=tuple(attributes),
+        attributes=_attributes(data, ["time", *axes, *vertical_dims], sorted(listed)),
         record_names=(("time", time_name), ("sample", sample or "sample")),
-        record_dims=tuple("sample" if dim == sample else dim for dim in dims),
-        record_fields=tuple(listed),
-        record_coords=tuple(tuple(data[dim].values.tolist()) for dim in axes),
+        record_dims=tuple(ours.get(dim, dim) for dim in dims),
+        record_fields=tuple(field for name in listed for field in fields[name]),
+        levels=tuple((x.dim, x.kind, x.levels, x.variables) for x in verticals),
+        **_grid(data, axes, longitude, latitude, source),
+        **({} if geographic else projections.projection(whole, axes, listed[0], source)),
         **_timing(data, source),
     )

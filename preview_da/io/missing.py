@@ -14,6 +14,7 @@ _NINES = [10.0**n - step for n in range(2, 9) for step in (1, 0.1, 0.01, 0.001)]
 _OTHERS = [8888, 888.8, 7777, 777.7, 32766, 32767, 32768, 65535, 2147483647, 1e10]
 CODES = np.unique(np.array([*_NINES, *_OTHERS], "float32"))
 PLAUSIBLE = 5.0  # Deviations from the mean within which a value like a code may be real.
+SMALLEST_CODE = 900  # In a record, 99 is more likely a rare value than a code.
 
 
 def looks_like_code(values: Any) -> np.ndarray:
@@ -74,6 +75,12 @@ def believable_range(values: np.ndarray) -> tuple[float, float]:
     if not real.size:
         return 0.0, 0.0
     return float(real.min() - np.ptp(real)), float(real.max() + np.ptp(real))
+
+
+def range_in_record(values: np.ndarray) -> tuple[float, float]:
+    """`believable_range`, with room for the codes that are too small to be ones in a record."""
+    low, high = believable_range(values)
+    return min(low, -SMALLEST_CODE), max(high, SMALLEST_CODE)
 
 
 def without_codes(values: np.ndarray, low: float, high: float) -> np.ndarray:

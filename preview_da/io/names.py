@@ -14,6 +14,10 @@ LATITUDE = ("lat", "latitude")
 X = ("x", "lon", "longitude", "rlon", "easting")
 Y = ("y", "lat", "latitude", "rlat", "northing")
 LEVEL = ("level", "lev", "plev", "pressure_level", "isobaricinhpa", "depth")
+ANY_LEVEL = ("level", "lev", "levels")
+PRESSURE = ("pressure", "plev", "pressure_level", "isobaricinhpa", "air_pressure", "pres", "p")
+HEIGHT = ("height", "altitude", "alt", "geopotential_height", "hght", "z")
+DEPTH = ("depth",)
 ERROR = (
     *("std", "noise_std", "error", "err", "sigma", "sd", "stdev", "stddev", "std_dev", "noise"),
     *("standard_deviation", "standard_error", "std_error", "std_err", "stderr", "error_std"),
@@ -50,27 +54,33 @@ def axis_names(domain: Domain, dim: str) -> tuple[str, ...]:
     """What a file may call the axis `dim`, the likeliest first."""
     geographic = {domain.longitude: LONGITUDE, domain.latitude: LATITUDE}.get(dim, ())
     letter = "xy"[domain.dims.index(dim)]
-    return (dim, *geographic, *[letter] * (letter not in (*domain.dims, *domain.fields)))
+    return (dim, *geographic, *[letter] * (letter not in (*domain.dims, *domain.variables)))
 
 
-def descriptions(domain: Domain, field: str) -> tuple[str, ...]:
-    """The field's standard name and long name, unless another field shares them."""
-    others = {
-        text for each in domain.fields if each != field for text in domain.attrs(each).values()
-    }
-    found = (domain.attrs(field).get(key) for key in ("standard_name", "long_name"))
+def descriptions(domain: Domain, variable: str) -> tuple[str, ...]:
+    """The variable's standard name and long name, unless another shares them."""
+    rest = (each for each in domain.variables if each != variable)
+    others = {text for each in rest for text in domain.attrs(each).values()}
+    found = (domain.attrs(variable).get(key) for key in ("standard_name", "long_name"))
     return tuple(text for text in found if text and text not in others)
 
 
+def reportable(domain: Domain) -> list[str]:
+    """What a report may be of: each field, and then each variable that has levels."""
+    return [*domain.fields, *domain.verticals]
+
+
+def spellings(domain: Domain, name: str) -> tuple[str, ...]:
+    """What a table may call one of the `reportable` names, the likeliest first."""
+    return (name, *descriptions(domain, name)) if name in domain.variables else (name,)
+
+
 def field_named(domain: Domain, name: str) -> str | None:
-    """The field that `name` stands for, if just one."""
-    if name in domain.fields:
+    """The one of the `reportable` names that `name` stands for, if just one."""
+    known = reportable(domain)
+    if name in known:
         return name
-    matches = [
-        field
-        for field in domain.fields
-        if plain(name) and plain(name) in map(plain, (field, *descriptions(domain, field)))
-    ]
+    matches = [x for x in known if plain(name) and plain(name) in map(plain, spellings(domain, x))]
     return matches[0] if len(matches) == 1 else None
 
 

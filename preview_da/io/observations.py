@@ -34,6 +34,10 @@ def _same_grid(layers: Sequence[Layer]) -> bool:
     return all(np.array_equal(*pair) for pair in pairs)
 
 
+def _extents(coordinates: Mapping[str, Any]) -> list[str]:
+    return [f"{name} runs from {np.min(x):g} to {np.max(x):g}" for name, x in coordinates.items()]
+
+
 def _with_status(grid: Grid, cause: str) -> pd.DataFrame:
     return grid.rows().assign(status=cause)
 
@@ -100,9 +104,13 @@ class Reports:
             notes = [f"first at line {line}"] if line else []
             if cause == causes.UNKNOWN_VARIABLE:
                 unknown = ", ".join(rows["variable"].unique()[:5])[:200]
-                notes.append(f"{unknown}, where the system has {', '.join(domain.fields)}")
+                notes.append(f"{unknown}, where the system has {', '.join(domain.variables)}")
             if cause == causes.OUTSIDE:
-                notes += [f"{d} runs from {x[0]:g} to {x[-1]:g}" for d, x in domain.coords.items()]
+                notes += _extents(domain.coords | dict(domain.mesh))
+            if cause == causes.BEYOND_LEVELS:
+                notes += _extents({x.dim: x.levels for x in domain.verticals.values()})
+            if cause == causes.NO_POSITION and rows["variable"].isin(domain.verticals).any():
+                notes.append(f"a level is needed for {', '.join(domain.verticals)}")
             if cause == causes.UNREADABLE and rows["time"].isna().all():
                 notes.append(
                     "time must be a date such as 2024-01-31T06:00"
@@ -123,7 +131,8 @@ class Reports:
         if not len(self.times):
             raise InputError(f"{self.name} holds no observed value: {self._summary(gone)}")
         seen = {*self.body.table["field"].unique(), *gone["field"].unique()} - {-1}
-        counts, complete = gone["status"].value_counts(), len(seen) == len(self.body.domain.fields)
+        domain, counts = self.body.domain, gone["status"].value_counts()
+        complete = {domain.variable_of(domain.fields[i]) for i in seen} == set(domain.variables)
         if mostly and causes.mostly_mistaken(counts.to_dict(), len(self.times), complete):
             raise InputError(
                 f"{self.name}: most reports are left out. {len(self.times):,} can be used, "

@@ -38,11 +38,21 @@ def _width_columns(domain: Domain) -> list[str]:
     return [f"width_{axis}" for axis in range(len(domain.dims))]
 
 
+def own_levels(domain: Domain) -> np.ndarray:
+    """The level of each field, or NaN."""
+    return np.array([domain.level_of(field) for field in domain.fields], "float64")
+
+
+def _level_columns(domain: Domain) -> list[str]:
+    return ["level"] * bool(domain.levels)
+
+
 def make_rows(domain: Domain, positions: np.ndarray, widths: Any = 0, **given: Any) -> pd.DataFrame:
     """A row for each of `positions[report, axis]`: a point, or a block of `widths` cells.
 
     time, value, std  in the clock's numbers and the domain's units. An unstated `std` is NaN
-    field, variable   the field's index or −1, and its name
+    field, variable   the field's index or −1, and its name. Between levels it is the nearer
+    level             in the record's unit, or NaN if the variable has none. By default the field's
     sample, station   an index, and a name or the empty text
     code, stated      whether the value was written like a missing code, and with a unit
     status            why the report is left out, or the empty text
@@ -50,6 +60,7 @@ def make_rows(domain: Domain, positions: np.ndarray, widths: Any = 0, **given: A
     """
     known = np.array(domain.fields, object)[given["field"]]
     given["variable"] = np.where(given["field"] >= 0, known, given.get("variable", ""))
+    given.setdefault("level", own_levels(domain)[given["field"]])
     columns = dict(zip(position_columns(domain), positions.T, strict=True))
     columns |= zip(_width_columns(domain), np.broadcast_to(widths, positions.shape).T, strict=True)
     index = pd.RangeIndex(len(positions))
@@ -66,7 +77,8 @@ def shown(rows: pd.DataFrame, domain: Domain) -> pd.DataFrame:
     }
     columns = {"sample": rows["sample"], "station": rows["station"].astype(str)}
     columns["time"] = pd.Series(domain.clock.times(rows["time"]), rows.index)
-    columns |= axes | {"variable": rows["variable"].astype(str), "value": rows["value"]}
+    columns |= axes | {name: rows[name] for name in _level_columns(domain)}
+    columns |= {"variable": rows["variable"].astype(str), "value": rows["value"]}
     return pd.DataFrame(columns)
 
 
@@ -76,10 +88,11 @@ def _points(rows: pd.DataFrame, domain: Domain) -> np.ndarray:
 
 
 def _places(rows: pd.DataFrame, domain: Domain, step: Any) -> list[np.ndarray]:
-    """Keys that are equal for reports of one sample and field at one place, to `step` cells."""
+    """Keys that are equal for reports of one sample, field, level and place, to `step` cells."""
     cells = np.rint((_points(rows, domain) - domain.origin) / domain.spacing / step)
     widths = rows[_width_columns(domain)].to_numpy().clip(1)
-    return [*cells.T, *widths.T, rows["sample"].to_numpy(), rows["field"].to_numpy()]
+    levels = rows[_level_columns(domain)].to_numpy("float32")
+    return [*cells.T, *widths.T, *levels.T, rows["sample"].to_numpy(), rows["field"].to_numpy()]
 
 
 def _groups(keys: Sequence[np.ndarray]) -> np.ndarray:
@@ -98,8 +111,9 @@ class Rows:
     def of(cls, table: pd.DataFrame, domain: Domain) -> tuple["Rows", pd.DataFrame]:
         """The rows with no `status`, each once, and the others."""
         good = table[table["status"] == ""]
-        order = [good["time"], *_points(good, domain).T, good["field"], good["value"], good["std"]]
-        order += [good[name] for name in ("sample", *_width_columns(domain))]
+        order = [good["time"], *_points(good, domain).T, good["field"]]
+        rest = *_level_columns(domain), "value", "std", "sample", *_width_columns(domain)
+        order += [good[name] for name in rest]
         index = np.lexsort(order[::-1])
         keys = np.stack(order, 1)[index]
         repeated = np.zeros(len(good), bool)
@@ -128,26 +142,29 @@ class Rows:
     def screened(self, system: System, climate: screening.Climate) -> tuple["Rows", pd.DataFrame]:
         """The reports that are neither codes, nor absurd, nor on land, and the others."""
         table, domain = self.table, self.domain
-        field, value, std, code = (
-            table[name].to_numpy() for name in ("field", "value", "std", "code")
+        field, level, value, std, code = (
+            table[name].to_numpy() for name in ("field", "level", "value", "std", "code")
         )
-        land = on_land(system, _points(table, domain), field, table[_width_columns(domain)])
-        judged = table[~code & ~land].groupby(["source", "field", "stated"])
-        for (source, number, stated), part in judged:
+        land = on_land(system, _points(table, domain), field, table[_width_columns(domain)], level)
+        centre, deviation = screening.at_levels(climate, domain, field, level)
+        judged = table.assign(centre=centre, deviation=deviation)[~code & ~land]
+        for (source, number, stated), part in judged.groupby(["source", "field", "stated"]):
+            own = part["centre"].to_numpy(), part["deviation"].to_numpy()
             numbers = part["value"].to_numpy(), part["std"].to_numpy()
-            screening.check_field(source, domain, number, climate, *numbers, stated)
+            screening.check_field(source, domain, number, own, *numbers, stated)
         each = [field == number for number in range(len(domain.fields))]
         screen = screening.Screen(climate, tuple(screening.habits(value[i], code[i]) for i in each))
         status = np.full(len(table), "", object)
         for number, i in enumerate(each):
-            verdicts = screen.verdicts(number, value[i], std[i], code[i])
+            verdicts = screen.verdicts(number, value[i], std[i], code[i], (centre[i], deviation[i]))
             status[i] = causes.first(verdicts | {causes.ON_LAND: land[i]})
         return self.parted(status)
 
     def thinned(self, origin: float) -> tuple["Rows", pd.DataFrame]:
         """Each station's reports at its time nearest each frame, and the others.
 
-        A station is a position, or a name within one cell, so that a ship's track is kept.
+        A station is a position, or a name within one cell, so that a ship's track is kept. Each
+        level of a sounding counts by itself.
         """
         named = (self.table["station"] != "").to_numpy()
         places = _places(self.table, self.domain, np.where(named, 1, ON_CELL)[:, None])
@@ -168,7 +185,7 @@ class Rows:
         return Rows(self.table.assign(std=std), self.domain)
 
     def replaced_by(self, later: "Rows") -> np.ndarray:
-        """Which reports `later` has again: of the same field, place and time."""
+        """Which reports `later` has again: of the same field, level, place and time."""
         both = pd.concat([self.table, later.table])
         moment = np.rint(both["time"].to_numpy() / self.domain.interval / TOLERANCE * 10)
         group = _groups([moment, *_places(both, self.domain, ON_CELL)])
@@ -219,12 +236,12 @@ class Rows:
                 return dense
 
             points, widths = spread(position_columns(domain)), spread(_width_columns(domain))
-            values = spread("value", np.nan)
-            return at_stations(system, points, spread("field"), values, spread("std"), widths)
+            fields, values, std = spread("field"), spread("value", np.nan), spread("std")
+            return at_stations(system, points, fields, values, std, widths, spread("level", np.nan))
 
         def arrivals(sample: pd.DataFrame) -> np.ndarray:
             places = sample[position_columns(domain)].to_numpy(), sample["field"].to_numpy()
-            land = on_land(system, *places, sample[_width_columns(domain)])
+            land = on_land(system, *places, sample[_width_columns(domain)], sample["level"])
             return np.isin(np.arange(frames), sample["row"][~land])
 
         parts = dict(list(table.groupby("sample")))
@@ -234,12 +251,21 @@ class Rows:
     def content(self) -> list[np.ndarray]:
         """The arrays that tell these reports from any others."""
         names = ["sample", "time", "field", "value", "std", *_width_columns(self.domain)]
+        names += _level_columns(self.domain)
         return [self.table[names].to_numpy("float64"), _points(self.table, self.domain)]
 
     def to_dataset(self) -> xr.Dataset:
         """For a restart file."""
         table = self.table.rename(columns={"sample": "trajectory"})
-        names = ["trajectory", "time", "field", "value", "std", "code"]
+        names = [
+            "trajectory",
+            "time",
+            "field",
+            "value",
+            "std",
+            "code",
+            *_level_columns(self.domain),
+        ]
         names += [*position_columns(self.domain), *_width_columns(self.domain)]
         data = xr.Dataset({name: ("report", table[name].to_numpy()) for name in names})
         if (table["station"] != "").any():
@@ -252,7 +278,7 @@ class Rows:
         axes = position_columns(domain) if "position_0" in data else domain.dims
         positions = np.stack([data[name].values for name in axes], 1)
         widths = [data[name].values for name in _width_columns(domain) if name in data]
-        names = ("time", "field", "value", "std", "code", "station")
+        names = ("time", "field", "level", "value", "std", "code", "station")
         given: dict[str, Any] = {name: data[name].values for name in names if name in data}
         given["sample"] = data["trajectory"].values.astype(int) if "trajectory" in data else 0
         table = make_rows(

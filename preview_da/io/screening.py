@@ -22,9 +22,14 @@ class Screen:
     climate: Climate
     habits: tuple[np.ndarray, ...]
 
-    def verdicts(self, field: int, value: np.ndarray, std: np.ndarray, code: np.ndarray) -> dict:
-        """Where each cause holds, among one field's values. `code` marks those like codes."""
-        centre, deviation = (each[field] for each in self.climate)
+    def verdicts(
+        self, field: int, value: np.ndarray, std: np.ndarray, code: np.ndarray, own: Climate = ()
+    ) -> dict:
+        """Where each cause holds, among one field's values. `code` marks those like codes.
+
+        Values between levels have their `own` climate, of a mean and a deviation for each.
+        """
+        centre, deviation = own or (each[field] for each in self.climate)
         distance = abs(value - centre)
         implausible = (distance > PLAUSIBLE * deviation) | np.isin(value, self.habits[field])
         limit = ABSURD * deviation + PLAUSIBLE * np.nan_to_num(std)
@@ -37,18 +42,27 @@ def habits(value: np.ndarray, code: np.ndarray) -> np.ndarray:
     return distinct[counts >= max(HABIT * len(value), HABIT_COUNT)]
 
 
+def at_levels(climate: Climate, domain: Domain, fields: np.ndarray, levels: np.ndarray) -> Climate:
+    """The mean and the deviation of each report, between those of the levels around it."""
+    nearer, other, share = domain.between_levels(fields, levels)
+    return tuple(each[nearer] + share * (each[other] - each[nearer]) for each in climate)
+
+
 def check_field(
     source: str,
     domain: Domain,
     field: int,
-    climate: Climate,
+    own: Climate,
     value: np.ndarray,
     std: np.ndarray,
     stated: bool,
 ) -> None:
-    """`check_unit` for one field's reports that are not like codes."""
+    """`check_unit` for one field's reports that are not like codes.
+
+    `own` is their mean and their deviation: one for all, or one for each.
+    """
     name, known = domain.fields[field], std[np.isfinite(std)]
-    centre, deviation = (each[field] for each in climate)
+    centre, deviation = float(np.mean(own[0])), np.hypot(np.mean(own[1]), np.std(own[0]))
     noise = min(float(np.median(known)) if known.size else 0.0, ABSURD / 4 * deviation)
     unit = domain.attrs(name).get("units")
     check_unit(source, name, unit, value, centre, deviation, stated=stated, noise=noise)

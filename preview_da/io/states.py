@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from preview_da.errors import InputError
-from preview_da.io import cf, lazy, missing
+from preview_da.io import cf, given, lazy, missing
 from preview_da.io.alignment import (
     TOLERANCE,
     align,
+    check_grid,
     conversion_of,
-    describe_axis,
     each_along,
     find_fields,
     stack_fields,
@@ -25,8 +25,9 @@ from preview_da.io.sources import Item, Source, items_of, name_of, paths_of
 from preview_da.io.units import Conversion
 from preview_da.systems.base import Domain, System
 
-__all__ = ["Labels", "Source", "States", "open_file", "open_states", "read_states"]
+__all__ = ["Labels", "Source", "States", "open_file", "open_states", "read_forcings", "read_states"]
 IN_MEMORY = "the state"
+FORCINGS = "the data set of forcings"
 MONTH_TOLERANCE = 0.1  # Of a frame. Monthly means are dated on days that differ.
 
 
@@ -45,34 +46,30 @@ class States:
 
 
 def _aligned(items: list[Item], domain: Domain) -> tuple[xr.Dataset, Labels]:
-    source = name_of(items, IN_MEMORY)
-    data = open_joined(items, IN_MEMORY, domain.fields)
-    fields = find_fields(data, domain, source)
-    if len(fields) < len(domain.fields):
-        raise InputError(f"{source} needs the variables {domain.fields}, but has {tuple(data)}")
-    for field, name in fields.items():
-        cf.check_time_method(data[name], field, domain, source, allowed=["mean"])
-    return align(data, domain, fields, source)
+    source, wanted = name_of(items, IN_MEMORY), tuple(domain.variables)
+    data = open_joined(items, IN_MEMORY, wanted)
+    variables = find_fields(data, domain, source)
+    if set(wanted) - set(map(domain.variable_of, variables)):
+        raise InputError(f"{source} needs the variables {wanted}, but has {tuple(data)}")
+    for ours, name in variables.items():
+        cf.check_time_method(data[name], ours, domain, source, allowed=["mean"])
+    data, labels = align(data, domain, variables, source)
+    if lacking := [field for field in domain.fields if field not in data]:
+        raise InputError(f"{source} needs all levels, but lacks {', '.join(lacking)}")
+    return data, labels
 
 
-def _check_grid(data: xr.Dataset, domain: Domain, source: str) -> None:
-    for (dim, expected), spacing in zip(domain.coords.items(), domain.spacing, strict=True):
-        found = data[dim].values
-        if len(found) != len(expected) or (
-            dim in data.coords and abs(found - expected).max() > TOLERANCE * spacing
-        ):
-            raise InputError(
-                f"{source} is on the wrong grid: {dim} has {describe_axis(found)}, "
-                f"but the system has {describe_axis(expected)}"
-            )
+def _same_time(domain: Domain) -> float:
+    """How far apart two numbers of the clock may be, and still mean one frame."""
+    return domain.interval * (MONTH_TOLERANCE if domain.month_anchor else TOLERANCE)
 
 
 def open_states(source: Source, domain: Domain) -> xr.Dataset:
-    """States on `domain`'s grid, under its names and in its units, read only when used."""
+    """States on `domain`'s grid, one variable a field and in its units, read only when used."""
     items = items_of(source)
     name = name_of(items, IN_MEMORY)
     data, _ = _aligned(items, domain)
-    _check_grid(data, domain, name)
+    check_grid(data, domain, name)
     for field in domain.fields:
         if (convert := conversion_of(data[field], field, domain, name)) != Conversion():
             data[field] = lazy.mapped(data.variables[field], convert)
@@ -94,9 +91,8 @@ def _values(data: xr.Dataset, domain: Domain, source: str) -> np.ndarray:
 
 def _last_frames(data: xr.Dataset, domain: Domain) -> xr.Dataset:
     """The last frame, and the one before it if that is one interval earlier."""
-    steps = np.diff(data["time"].values[-2:]) / domain.interval
-    tolerance = MONTH_TOLERANCE if domain.month_anchor else TOLERANCE
-    return data.isel(time=slice(-1 - int((abs(steps - 1) <= tolerance).any()), None))
+    follows = abs(np.diff(data["time"].values[-2:]) - domain.interval) <= _same_time(domain)
+    return data.isel(time=slice(-1 - int(follows.any()), None))
 
 
 def read_states(
@@ -112,7 +108,7 @@ def read_states(
     name = name_of(items, IN_MEMORY)
     data, labels = _aligned(items, domain)
     coarse = coarsen > 1 and data.sizes[domain.dims[0]] < domain.shape[0]
-    _check_grid(data, domain.coarsened(coarsen) if coarse else domain, name)
+    check_grid(data, domain.coarsened(coarsen) if coarse else domain, name)
     if frames == "one" and data.sizes.get("member", 1) > 1:
         raise InputError(f"{name} holds several members: select one")
     if frames == "one" and data.sizes["time"] > 1:
@@ -135,3 +131,31 @@ def read_states(
         )
     np.copyto(x, np.nan, where=land)
     return States(x, times, labels, name, paths_of(items))
+
+
+def _frames_at(data: xr.Dataset, times: np.ndarray, domain: Domain, source: str) -> xr.Dataset:
+    """The frames of one forcing at `times`."""
+    known = data["time"].values
+    index = np.searchsorted(known, times - _same_time(domain)).clip(max=len(known) - 1)
+    if (lacking := abs(known[index] - times) > _same_time(domain)).any():
+        time = domain.clock.times(times[lacking])[0]
+        raise InputError(f"{source} lacks the forcing {next(iter(data))} at {time}")
+    return data.isel(time=index).assign_coords(time=times)
+
+
+def read_forcings(source: Source, system: System, times: Any) -> np.ndarray:
+    """`[time, *grid, forcing]` in the record's units, at `times` in the numbers of its clock."""
+    domain, times = system.domain, np.atleast_1d(np.asarray(times, "float64"))
+    if not domain.forcings or not len(times):
+        return np.zeros((len(times), *domain.shape, len(domain.forcings)), "float32")
+    items = items_of(source)
+    name = name_of(items, FORCINGS)
+    data, found = open_joined(items, FORCINGS, domain.forcings), {}
+    for forcing in domain.forcings:
+        one = given.open_forcing(data, forcing, domain, name)
+        if "time" not in one.coords:
+            raise InputError(f"{name} has no time coordinate")
+        if several := [dim for dim in ("sample", "member") if dim in one.dims]:
+            raise InputError(f"{name} holds {forcing} for several {several[0]}s: select one")
+        found[forcing] = _frames_at(one, times, domain, name).variables[forcing]
+    return given.stack_forcings(xr.Dataset(found, {"time": times}), domain, name)

@@ -7,10 +7,20 @@ import numpy as np
 import pandas as pd
 
 from preview_da.errors import InputError
-from preview_da.io import causes, dates, flags, formats, missing, names, units
+from preview_da.io import (
+    causes,
+    dates,
+    flags,
+    formats,
+    missing,
+    names,
+    projections,
+    soundings,
+    units,
+)
 from preview_da.io.columns import Columns, Measured, find_columns, name_and_unit
 from preview_da.io.numerals import read_numbers
-from preview_da.io.rows import MAX_SAMPLES, make_rows
+from preview_da.io.rows import MAX_SAMPLES, make_rows, own_levels
 from preview_da.io.tables import (
     Table,
     check_bytes,
@@ -23,7 +33,7 @@ from preview_da.systems.base import Domain
 
 log = logging.getLogger("preview_da")
 MAX_PARQUET_CELLS = 2**27
-HALF_CELL = 0.501  # How far beyond the outermost centres a station may lie.
+ROUNDING = 0.001  # Of a cell: how far beyond the edge of the grid a station may lie.
 Numbers = dict[int, np.ndarray]
 
 
@@ -105,10 +115,24 @@ def _times(
     return dates.read_dates(texts, unit, domain.clock, what, refuse)[index]
 
 
+def _degrees(table: Table, columns: Columns, numbers: Numbers, stated: list[str]) -> np.ndarray:
+    """The longitude and the latitude of each row, with NaN for a missing code."""
+    found = []
+    for column in columns.axes:
+        values, what = numbers[column], f"{table.name}: {table.header[column]}"
+        absent = missing.looks_like_code(values) & (abs(values) > 360)
+        found.append(
+            np.where(absent, np.nan, units.conversion(stated[column], "degree", what)(values))
+        )
+    return np.stack(found, 1)
+
+
 def _positions(
     table: Table, columns: Columns, numbers: Numbers, stated: list[str], domain: Domain
 ) -> np.ndarray:
     """`[row, axis]`, with NaN for a missing code that lies outside the domain."""
+    if columns.by_lonlat:
+        return projections.located(_degrees(table, columns, numbers, stated), domain)
     positions = []
     for dim, column in zip(domain.dims, columns.axes, strict=True):
         what, values = f"{table.name}: {table.header[column]}", numbers[column]
@@ -123,12 +147,11 @@ def _positions(
 
 def _outside(positions: np.ndarray, domain: Domain) -> np.ndarray:
     outside = np.zeros(len(positions), bool)
-    for axis, (dim, cells) in enumerate(domain.coords.items()):
-        spacing, values = domain.spacing[axis], domain.unwrapped(dim, positions[:, axis])
-        high = cells[-1] + (HALF_CELL + domain.periodic[axis] / 2) * spacing
-        outside |= (values < cells[0] - HALF_CELL * spacing) | (values > high)
+    for dim, given in zip(domain.dims, positions.T, strict=True):
+        (low, high), cells = domain.limits(dim), domain.positions(dim, given)
+        outside |= (cells < low - ROUNDING) | (cells > high + ROUNDING)
         if dim == domain.longitude:
-            outside |= (abs(positions[:, axis]) > 360) & (values != positions[:, axis])
+            outside |= (abs(given) > 360) & (domain.unwrapped(dim, given) != given)
     return outside
 
 
@@ -198,6 +221,36 @@ def _flagged(table: Table, measured: Measured, used: np.ndarray) -> np.ndarray:
     return found
 
 
+def _fields(variable: np.ndarray, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
+    """The field that each row names, or −1, and whether its level is needed to say which."""
+    known = names.reportable(domain)
+    number: dict = {name: i for i, name in enumerate(known)}
+    named = each_distinct(
+        variable, lambda x: [number.get(names.field_named(domain, n), -1) for n in x]
+    )
+    first = [domain.fields.index(domain.variables.get(name, [name])[0]) for name in known]
+    return np.array([*first, -1])[named], named >= len(domain.fields)
+
+
+def _levels(
+    given: list[soundings.LevelColumn],
+    field: np.ndarray,
+    open_: np.ndarray,
+    domain: Domain,
+    source: str,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's level, from the columns `given` where it is `open_`, and which are beyond all."""
+    level = np.where(open_ | (field < 0), np.nan, own_levels(domain)[field])
+    beyond = np.zeros(len(field), bool)
+    for vertical in dict.fromkeys(domain.verticals.values()) if given else ():
+        first = [domain.fields.index(domain.variables[name][0]) for name in vertical.variables]
+        rows = open_ & np.isin(field, first)
+        columns = [column._replace(values=column.values[rows]) for column in given]
+        level[rows] = soundings.read_levels(columns, vertical, domain, source)
+        beyond[rows] = soundings.beyond(level[rows], vertical)
+    return level, beyond
+
+
 def _values(
     table: Table,
     columns: Columns,
@@ -208,10 +261,7 @@ def _values(
 ) -> dict[str, np.ndarray]:
     """The columns of `make_rows` that differ between the variables of one line."""
     variable, unit = _variables(table, columns, measured, stated)
-    number: dict = {field: i for i, field in enumerate(domain.fields)}
-    field = each_distinct(
-        variable, lambda x: [number.get(names.field_named(domain, n), -1) for n in x]
-    )
+    field, needs_level = _fields(variable, domain)
     raw = numbers[measured.value]
     absent = np.isnan(raw)
     absent[absent] = is_missing(table.cells[measured.value][absent])
@@ -244,15 +294,53 @@ def _values(
         "code": code,
         "stated": (unit != "") & has_unit[field],
         "status": status,
+        "needs_level": needs_level,
     }
 
 
-def _check_levels(table: Table, columns: Columns) -> None:
-    if columns.level is not None:
-        place = [*columns.axes, *[columns.variable] * (columns.variable is not None)]
-        levels = table.cells.groupby(place)[columns.level].transform("nunique")
-        problem = "is one of several at this station: levels are not supported, so select one"
-        table.refuse(levels.to_numpy() > 1, columns.level, problem)
+def _check_one_level(table: Table, columns: Columns) -> None:
+    """Refuses a station with several levels, for a system that has none."""
+    place = [*columns.axes, *[columns.variable] * (columns.variable is not None)]
+    for column in columns.levels:
+        levels = table.cells.groupby(place)[column].transform("nunique")
+        problem = "is one of several at this station, and the system has no levels: select one"
+        table.refuse(levels.to_numpy() > 1, column, problem)
+
+
+def _check_surface(table: Table, columns: Columns, rows: pd.DataFrame) -> None:
+    """Refuses a profile of a variable that has no levels. One value for all of them is none."""
+    flat = (rows["level"].isna() & (rows["status"] == "")).to_numpy()
+    station = [rows[name][flat] for name in ("sample", "time", "field")]
+    station += [table.cells[column].to_numpy()[flat] for column in columns.axes]
+    for column in columns.levels if flat.any() else ():
+        both = rows[["value"]].assign(level=table.cells[column].to_numpy())[flat]
+        several = np.zeros(len(rows), bool)
+        several[flat] = (both.groupby(station).transform("nunique") > 1).all(axis=1)
+        problem = "is one of several for a variable that has no levels in the system: select one"
+        table.refuse(several, column, problem)
+
+
+def _rows(
+    positions: np.ndarray,
+    own: dict,
+    given: list[soundings.LevelColumn],
+    domain: Domain,
+    source: str,
+) -> pd.DataFrame:
+    """`make_rows` of the columns `own`, with each upper-air report under its nearest level.
+
+    One with no place among the levels stays under its variable's name.
+    """
+    needs_level = own.pop("needs_level")
+    level, beyond = _levels(given, own["field"], needs_level, domain, source)
+    unplaced = {causes.NO_POSITION: needs_level & np.isnan(level), causes.BEYOND_LEVELS: beyond}
+    status = causes.first(unplaced)
+    own["status"] = np.where(own["status"] == "", status, own["status"])
+    own["field"] = domain.between_levels(own["field"], level)[0]
+    rows = make_rows(domain, positions, level=level, **own)
+    variables = np.array([domain.variable_of(field) for field in domain.fields], object)
+    rows.loc[status != "", "variable"] = variables[own["field"][status != ""]]
+    return rows
 
 
 def read_stations(
@@ -266,8 +354,10 @@ def read_stations(
         raise InputError(f"{name} holds no observed value")
     if unused := [table.header[column] for column in columns.unused]:
         log.info("%s: these columns are not used: %s", name, ", ".join(unused))
-    _check_levels(table, columns)
-    numeric = [*columns.axes, columns.sample]
+    if not domain.levels:
+        _check_one_level(table, columns)
+    levels = columns.levels if domain.levels else ()
+    numeric = [*columns.axes, *levels, columns.sample]
     numeric += [column for each in columns.measured for column in (each.value, each.error)]
     numeric += [columns.first_of_time] * _counts_time(columns, stated, domain)
     numbers = read_numbers(table, {column for column in numeric if column is not None})
@@ -283,9 +373,15 @@ def read_stations(
     )
     shared = {"time": times, "sample": _samples(table, columns, numbers), "line": table.cells.index}
     shared["station"] = "" if columns.station is None else table.cells[columns.station].to_numpy()
+    given = [
+        soundings.LevelColumn(name_and_unit(table.header[x])[0], stated[x], numbers[x])
+        for x in levels
+    ]
     parts = []
     for measured in columns.measured:
         own = _values(table, columns, measured, numbers, stated, domain)
         own["status"] = np.where(own["status"] == "", placing, own["status"])
-        parts.append(make_rows(domain, positions, **shared, **own))
+        parts.append(_rows(positions, shared | own, given, domain, name))
+        if levels:
+            _check_surface(table, columns, parts[-1])
     return pd.concat(parts, ignore_index=True), columns.sample is not None

@@ -110,6 +110,16 @@ def conversion(theirs: object, ours: object, what: str) -> Conversion:
     return found
 
 
+def convertible(unit: object, other: str) -> bool:
+    """Whether `unit` is stated, and measures what `other` does."""
+    return bool(unit) and _conversion(str(unit), other) is not None
+
+
+def is_one_of(unit: str, others: tuple[str, ...]) -> bool:
+    """Whether `unit` is a spelling of one of `others`."""
+    return _spelled(unit) in others
+
+
 def square_root(unit: str) -> str:
     """The unit of a deviation, given that of its variance."""
     return f"({_spelled(unit)})**0.5"

@@ -16,7 +16,7 @@ from preview_da.errors import InputError
 from preview_da.geometry import Geometry, Graticule, Mesh, bands, continued
 from preview_da.transitions import Transition, rollout
 
-CLOSES = 0.05  # Of a cell: how near to 360 degrees a longitude must come to go round the globe.
+CLOSES = 0.05  # Of a cell: what a grid may lack of 360 degrees, or of reaching a pole.
 
 
 class Vertical(NamedTuple):
@@ -169,14 +169,22 @@ class Domain:
         axis = self.dims.index(self.longitude)
         return abs(360 / self.spacing[axis] - self.shape[axis]) < CLOSES
 
+    @property
+    def _has_latitudes(self) -> bool:
+        """Whether its latitude holds several, and all between the poles."""
+        rows = self.coords.get(str(self.latitude), np.zeros(0))
+        return len(rows) > 1 and abs(rows).max() <= 90 + CLOSES * np.diff(rows).min()
+
     @cached_property
     def sphere(self) -> Graticule | Mesh | None:
         """Where its cells lie on the globe, if it is geographic."""
         if self.mesh:
             return Mesh(*(degrees for _, degrees in self.mesh))
-        if self.longitude is None or self.latitude is None or min(self.shape) < 2:
+        if self.longitude is None or not self._has_latitudes or min(self.shape) < 2:
             return None
-        lon, lat = (tuple(self.coords[dim].tolist()) for dim in (self.longitude, self.latitude))
+        lon, lat = (
+            tuple(self.coords[str(dim)].tolist()) for dim in (self.longitude, self.latitude)
+        )
         return Graticule(lon, lat, self.dims.index(self.longitude))
 
     @property
@@ -191,7 +199,7 @@ class Domain:
         if self.sphere and (self.mesh or wrapping <= {self.circles_globe and self.longitude}):
             return Geometry(self.shape, self.periodic, sphere=self.sphere)
         stretch = (
-            bands(cells) if dim == self.latitude and len(cells) > 1 else np.ones(len(cells))
+            bands(cells) if dim == self.latitude and self._has_latitudes else np.ones(len(cells))
             for dim, cells in self.coords.items()
         )
         comparable = len({self.attrs(dim).get("units") for dim in self.dims}) == 1
@@ -241,15 +249,21 @@ class Domain:
         """The index of the cell nearest each of the coordinates `values` along `dim`."""
         return np.rint(self.positions(dim, values)).astype(int)
 
+    @property
+    def poles(self) -> tuple[bool, bool]:
+        """Whether it covers the south and the north pole, by a whole row within a step of each."""
+        if self.latitude is None or not self.circles_globe:
+            return False, False
+        south, north = self.positions(self.latitude, [-90, 90]).tolist()
+        return south > -1 - CLOSES, north < self.shape[self.dims.index(self.latitude)] + CLOSES
+
     def limits(self, dim: str) -> tuple[float, float]:
-        """The positions along `dim` that the cells cover. A globe's last rows reach the poles."""
+        """The first and the last position along `dim` that its cells cover."""
         axis = self.dims.index(dim)
-        last = self.shape[axis] - 1
-        low, high = -0.5, last + (1.0 if self.periodic[axis] else 0.5)
-        if dim != self.latitude or not self.circles_globe:
-            return low, high
-        south, north = self.positions(dim, [-90, 90]).tolist()
-        return south if south > -1 - CLOSES else low, north if north < last + 1 + CLOSES else high
+        low, high = -0.5, self.shape[axis] - (0.0 if self.periodic[axis] else 0.5)
+        if dim == self.latitude:
+            low, high = np.where(self.poles, self.positions(dim, [-90, 90]), (low, high)).tolist()
+        return low, high
 
     def to_record(self, x: Any) -> Any:
         """`x[..., *grid, field]` in the record's order of dimensions, coordinates and variables."""

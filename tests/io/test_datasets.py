@@ -69,7 +69,7 @@ def test_hdf5_layouts(tmp_path, layout):
         (lambda d: d.drop_vars("time").rename(time="step"), "no time dimension"),
         (lambda d: d.assign_coords(lat=d.lat**2), "evenly spaced"),
         (lambda d: d.isel(time=slice(10)), "too short"),
-        (lambda d: d.expand_dims(level=2), "one or two space dimensions"),
+        (lambda d: d.expand_dims(band=2), "one or two space dimensions"),
         (lambda d: d.assign(a=0 * d.a), "a must vary"),
         (lambda d: d.where(d.time != d.time[95]), "missing values"),
     ],

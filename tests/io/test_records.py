@@ -96,7 +96,7 @@ def test_packed_values_outside_a_packed_valid_range_are_missing(tmp_path, weathe
     ("change", "message"),
     [
         (lambda d: d.where((d.time != d.time[-1]) | (d.lon != 0), -9999), "the record has missing"),
-        (lambda d: d.expand_dims(level=2), "Levels are not supported"),
+        (lambda d: d.expand_dims(band=2), "A dimension of levels needs a name"),
         (lambda d: [d[{"time": slice(30)}], d[{"time": slice(29, None)}]], "occurs twice"),
         (lambda d: [d.t2m, d.slp.assign_coords(lon=d.lon + 1)], "their lon differs"),
         (lambda d: d.to_dataframe(), "not a DataFrame"),
@@ -167,7 +167,7 @@ def test_a_domain_survives_json_and_maps_states_to_the_records_order(weather, gl
 
 
 def test_a_state_is_converted_and_dated_by_when_it_is_valid(weather, globe):
-    clean = read_states(weather, globe, frames="last")
+    clean = read_states(weather.isel(time=-1), globe)
     frame = weather.isel(time=-1).expand_dims(level=[2])
     frame = frame.assign_coords(valid_time=frame.time.values, time=weather.time.values[0])
     frame["t2m"] = (frame.t2m - 273.15).fillna(-999).assign_attrs(units="degC")
@@ -200,7 +200,7 @@ def test_time_follows_the_samples_of_a_state_that_has_no_such_dimension(weather,
 
 def test_output_is_cf_and_netcdf4_masks_its_land(tmp_path, weather, globe):
     netcdf = pytest.importorskip("netCDF4")
-    states = read_states(weather, globe, frames="last")
+    states = read_states(weather.isel(time=-1), globe)
     with state_file(tmp_path / "out.nc", globe, states.times, {}) as (append, rest):
         append(np.nan_to_num(states.x))
         append(np.ones_like(states.x), "_std")

@@ -246,7 +246,7 @@ def test_flags_that_could_mean_either_are_refused(globe, long, flags):
 
 def test_several_levels_are_refused(globe, long, series):
     for source in (pd.concat([long.assign(level=x) for x in (1, 2)]), series.expand_dims(level=2)):
-        with pytest.raises(InputError, match="evels are not supported"):
+        with pytest.raises(InputError, match="has no levels"):
             opened(source, globe)
 
 
