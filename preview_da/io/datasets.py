@@ -215,22 +215,11 @@ def _wraps(x: np.ndarray, axis: int) -> bool:
     return bool(0.7 * (before + after) < 2 * across < 1.4 * (before + after))
 
 
-def _anomalies(x: np.ndarray) -> np.ndarray:
-    """One field's `x[frame, *grid]`, standardised in each cell, without what follows its mean.
-
-    That takes out the seasons, which all cells share however far apart they are.
-    """
-    cells = np.nan_to_num(x).reshape(len(x), -1)
-    shared = np.stack([np.ones(len(x), x.dtype), cells.mean(1)], 1)
-    rest = cells - shared @ (np.linalg.pinv(shared) @ cells)
-    return (rest / rest.std(0).clip(np.finfo(x.dtype).eps)).reshape(x.shape)
-
-
 def _on_globe(wraps: list[bool], x: np.ndarray, domain: Domain) -> list[bool]:
     """`wraps`, put right where the grid is geographic.
 
     A longitude that covers 360 degrees wraps, and a latitude that ends at a pole does not. The two
-    ends of a region may be alike by chance, as two seas are, so there the anomalies of each field
+    ends of a region may be alike by chance, as two seas are, so there each field and its anomalies
     must pass the test too.
     """
     if domain.circles_globe:
@@ -238,8 +227,9 @@ def _on_globe(wraps: list[bool], x: np.ndarray, domain: Domain) -> list[bool]:
         return [known.get(dim, found) for dim, found in zip(domain.dims, wraps, strict=True)]
     if domain.sphere is None or not any(wraps):
         return wraps
-    anomalies = [_anomalies(field) for field in np.moveaxis(x, -1, 0)]
-    return [found and all(_wraps(a, axis) for a in anomalies) for axis, found in enumerate(wraps)]
+    fields = np.moveaxis(x, -1, 0)
+    each = [*fields, *(fields - fields.mean(1, keepdims=True))]
+    return [found and all(_wraps(one, axis) for one in each) for axis, found in enumerate(wraps)]
 
 
 def _periodic(setting: str, usual: list[bool], domain: Domain) -> list[bool]:
