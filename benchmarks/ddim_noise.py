@@ -45,7 +45,7 @@ def coloured(model: Forecaster, data: list) -> Forecaster:
 
 
 def scores(stages: Stages, model: Forecaster, stiffness: float, data: list) -> dict[str, Any]:
-    first, truth, seen = twin(stages, Trial(), 0)
+    first, truth, seen, _ = twin(stages, Trial(), 0)
     model = calibrate(KEY, model, np.stack([x[0] for x in data]), stiffness)
     draw = Repeated(lambda key, f, x: as_transition(f.sampler(stiffness=stiffness))(key, x))
     starts, ends = (truth[:, lag:-1:6].reshape(-1, *first.shape[1:]) for lag in (0, 1))

@@ -26,6 +26,17 @@ def crps(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.abs(members - truth).mean(0) - spread
 
 
+def gaussian_crps(error: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """The CRPS of a normal distribution whose mean has that `error`."""
+    from scipy.special import erf
+
+    z = error / np.maximum(std, np.finfo("float32").tiny)
+    return (
+        error * erf(z / 2**0.5)
+        + std * (2**0.5 * np.exp(-(z.clip(-30, 30) ** 2) / 2) - 1) / np.pi**0.5
+    )
+
+
 def spread_skill(members: np.ndarray, truth: np.ndarray) -> float:
     """1 for a calibrated ensemble `members[member, ...]`, whatever its size."""
     variance = _mean(members.var(0, ddof=1), 0) * (1 + 1 / len(members))

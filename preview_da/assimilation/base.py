@@ -1,19 +1,24 @@
 """The shape that every sequential method has, and the scan that runs one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from preview_da.observations.streams import Observations, previews
 from preview_da.transitions import Transition, frame_keys
 
 
 class Info(NamedTuple):
-    """A step's estimate `x`, with a leading member axis from ensemble methods."""
+    """A step's estimate `x`, with a leading member axis from ensemble methods.
+
+    A method that knows the expected error of each value gives it as the diagnostic `std`.
+    """
 
     x: Array
     diagnostics: dict[str, Array]
@@ -78,6 +83,21 @@ def free_forecast(transition: Transition) -> Assimilator:
         return x, Info(x, {})
 
     return Assimilator(lambda key, x0: x0, step)
+
+
+def _of_frame(fields: int, operator: Callable[..., Array], state: Array, *places: Any) -> Array:
+    return operator(state[..., :fields], *places)
+
+
+def on_frames(method: Assimilator, fields: int) -> Assimilator:
+    """`method` for states whose first `fields` channels are the frame: see `backbone.Coding`."""
+
+    def step(key: Array, state: Any, window: Observations) -> tuple[Any, Info]:
+        operator = Partial(partial(_of_frame, fields), window.operator)
+        state, info = method.step(key, state, replace(window, operator=operator))
+        return state, info._replace(x=info.x[..., :fields])
+
+    return method._replace(step=step)
 
 
 class Keeping(NamedTuple):

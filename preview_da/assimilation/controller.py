@@ -19,8 +19,7 @@ from jax import Array
 from preview_da.assimilation.control import Policy
 from preview_da.assimilation.innovations import Innovations, innovations
 from preview_da.generative.backbone import Backbone, Context, Forecasting
-from preview_da.generative.ddim import MAX_LOG_SNR
-from preview_da.generative.sampler import Level
+from preview_da.generative.sampler import MAX_LOG_SNR, Level
 from preview_da.networks.controller import ControlNet
 from preview_da.observations.preview import Preview, look_ahead, nearest
 from preview_da.observations.streams import Observations

@@ -23,7 +23,8 @@ MAX_BATCH = 32  # Trajectories in one call on an accelerator.
 class Result:
     """`states[sample, member, frame, *grid, field]`, and what they cost.
 
-    `diagnostics[name][sample, member, frame]` are those of the method's that are scalars.
+    `diagnostics[name][sample, member, frame]` are those of the method's that are scalars, and
+    its `std`, which has the shape of one member's states.
     `memory_bytes` is the size of the compiled program's buffers for one trajectory. `kept` is the
     method's own state `[sample, run]` at the frame that was asked for.
     """
@@ -173,7 +174,11 @@ class Runner:
             x, diagnostics = method(_key(seeds), state, seen)
         if self.ensemble:
             x = x[:, :members] if members > 1 else x.mean(1, keepdims=True)
-        scalars = {name: rows[None] for name, rows in diagnostics.items() if rows.ndim == 1}
+        scalars = {
+            name: rows[None]
+            for name, rows in diagnostics.items()
+            if rows.ndim == 1 or name == "std"
+        }
         return state, (x.swapaxes(0, 1) if self.ensemble else x[None], scalars)
 
     def outline(self, weights: Any) -> Any:
@@ -193,22 +198,23 @@ class Runner:
         first: Any,
         observations: Sequence[Observations | Stream],
         members: int = 1,
-        resumed_at: int | None = None,
+        origin: int = 0,
+        resumed: bool = False,
         keep_after: int | None = None,
     ) -> Iterator[Result]:
         """From `first[sample]` through `observations[sample]`, a few frames at a time.
 
-        With `resumed_at`, `first[sample, run]` is the method's own state at that frame. With
-        `keep_after`, the last result holds that state after so many steps.
+        `first` is frame `origin`. If `resumed`, `first[sample, run]` is the method's own state.
+        With `keep_after`, the last result holds that state after so many steps.
         """
         clock, weights = time.perf_counter(), jax.device_put(weights)
         chunking = Chunking.of(self.outline(weights), observations[0].frames)
         batches = Batches(len(observations), 1 if self.ensemble else members)
-        seeds, origin = batches.seeds(seed), resumed_at or 0
-        if resumed_at is None:
-            states = [self._begin(weights, each, first[each[:, 1]]) for each in seeds]
-        else:
+        seeds = batches.seeds(seed)
+        if resumed:
             states = batches.scatter(first)
+        else:
+            states = [self._begin(weights, each, first[each[:, 1]]) for each in seeds]
         if keep_after is not None:
             states = [Keeping(x, x, np.full(batches.size, keep_after, "int32")) for x in states]
 

@@ -8,6 +8,7 @@ from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Info
 from preview_da.assimilation.pnp_dm import Annealing, Likelihood, pnp_dm
+from preview_da.generative.backbone import ONE_FRAME, Coding
 from preview_da.generative.guidance import Guidance, guided_sample
 from preview_da.generative.prior import Prior
 from preview_da.observations.streams import Observations
@@ -49,12 +50,16 @@ def dps(prior: Prior, guidance: Guidance) -> Posterior:
     return sample
 
 
-def snapshots(posterior: Posterior, transition: Transition) -> Assimilator:
+def snapshots(
+    posterior: Posterior, transition: Transition, coding: Coding = ONE_FRAME
+) -> Assimilator:
     """Each arrival's frame is drawn from that arrival alone, and the others are forecasts."""
 
     def step(key: Array, x: Array, window: Observations) -> tuple[Array, Info]:
         x = jax.lax.cond(
-            window.arrived[0], lambda: posterior(key, window[0]), lambda: transition(key, x)
+            window.arrived[0],
+            lambda: coding.extend(x, posterior(key, window[0])),
+            lambda: transition(key, x),
         )
         return x, Info(x, {})
 

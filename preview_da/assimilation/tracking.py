@@ -38,6 +38,8 @@ class Verdict(NamedTuple):
 
 
 def _limit(backbone: Backbone) -> Array:
+    if backbone.tolerance is not None:
+        return backbone.tolerance
     return jnp.clip(RANDOM_MISSES * backbone.usual_miss, OFF_TRACK, 1)
 
 

@@ -45,7 +45,7 @@ def optimised_control(
     def optimise(plan: Steering, window: Observations) -> Array:
         def cost(controls: Array) -> Array:
             x, energy = jax.lax.scan(advance, plan.x, (plan.keys, controls))[1]
-            return window.costs(x).sum() / scale**2 + penalty * energy.sum() / plan.x.size
+            return window.costs(x).sum() / scale**2 + penalty * energy.sum() / controls[0, 0].size
 
         def descend(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             updates, moments = optimiser.update(jax.grad(cost)(carry[0]), carry[1])
@@ -65,7 +65,8 @@ def optimised_control(
 
     def init(key: Array, x0: Array) -> Steering:
         keys = jax.random.key_data(jax.random.split(key, lookahead + 1))
-        controls = jnp.zeros((lookahead + 1, len(sampler.levels.substep), *x0.shape))
+        latent = jax.eval_shape(lambda: sampler.init(key, sampler.prepare(x0)))
+        controls = jnp.zeros((lookahead + 1, len(sampler.levels.substep), *latent.shape))
         return Steering(x0, keys, controls, jnp.array(False))
 
     return Assimilator(init, step, lookahead)

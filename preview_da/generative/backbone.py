@@ -53,6 +53,24 @@ def describe(system: System, scales: Scales, x: Array) -> Array:
     return jnp.concatenate([system.with_features(scales.normalise(x)), fine], -1)
 
 
+class Coding(NamedTuple):
+    """How frames become the state that a forecaster carries, whose first channels are the newest.
+
+    A forecast that reads earlier frames, or the clock, keeps them in further channels. Every
+    method then runs on it unchanged, under `assimilation.base.on_frames`.
+
+    encode(x, number) -> state, for the frame `x` that is `number` frames from the record's origin
+    extend(state, x) -> state, for the frame `x` that follows
+    """
+
+    encode: Callable[[Array, Array], Array]
+    extend: Callable[[Array, Array], Array]
+
+
+ONE_FRAME = Coding(lambda x, number: x, lambda state, x: x)
+"""The state is the frame."""
+
+
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class Backbone:
@@ -66,6 +84,8 @@ class Backbone:
                the sampler draws the whole state, and `mean` is then only the climate's
     exactness  how much of `scales.residual` is allowance and not measured error, in deviations. A
                controller's training puts that much error in, or it would learn to do nothing
+    tolerance  the misfit in deviations beyond which a forecast is off track, if it has its own
+    coding     of the states that `sampler` and `mean` take and give
     """
 
     system: System
@@ -75,10 +95,16 @@ class Backbone:
     features: Callable[[Array], Array]
     around: Callable[[Context, Array], Context] | None
     exactness: Array | None = None
+    tolerance: Array | None = None
+    coding: Coding = ONE_FRAME
 
     def backbone(self, **sampling: Any) -> "Backbone":
         """Itself, so that it can stand wherever a forecaster does."""
         return self
+
+    def decode(self, state: Array) -> Array:
+        """The frame that a state stands for."""
+        return state[..., : len(self.system.domain.fields)]
 
     @property
     def relative_error(self) -> Array:

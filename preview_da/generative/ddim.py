@@ -14,10 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from preview_da.generative.sampler import Level
+from preview_da.generative.sampler import MAX_LOG_SNR, Level
 from preview_da.generative.schedules import induced_grid, min_lipschitz
-
-MAX_LOG_SNR = 10.0
 
 
 def log_snr(theta: Array) -> Array:

@@ -84,6 +84,8 @@ def init_forecaster(key: Array, system: System, architecture: Architecture) -> F
     """An untrained forecaster with unit scales."""
     if any(size % architecture.coarsen for size in system.domain.shape):
         raise InputError(f"the grid does not divide into blocks of {architecture.coarsen} cells")
+    if architecture.core == "empirical":
+        raise InputError("the core 'empirical' is for records, and `preview_da.train` fits it")
     architecture = resolved(architecture, system)
     x = jnp.zeros(system.domain.state_shape)
     ones = jnp.ones(x.shape[-1])

@@ -15,8 +15,7 @@ from jax import Array
 
 from preview_da.errors import InputError
 from preview_da.generative.backbone import Backbone, Context, Scales, describe
-from preview_da.generative.ddim import MAX_LOG_SNR
-from preview_da.generative.sampler import Level, Sampler, as_transition
+from preview_da.generative.sampler import MAX_LOG_SNR, Level, Sampler, as_transition, single_level
 from preview_da.systems.base import System
 from preview_da.transitions import Transition
 
@@ -127,8 +126,9 @@ class Given:
             drawn = self.dynamics.draw(key_step, context.state) if random else context.own.mean
             return self._latent(key_noise, drawn, context)
 
-        last = Level(jnp.arange(1), jnp.zeros(1), jnp.zeros(1), jnp.full(1, MAX_LOG_SNR))
-        return Sampler(self._prepare, init, last, lambda key, z, *_: (z, None), self._finish)
+        return Sampler(
+            self._prepare, init, single_level(), lambda key, z, *_: (z, None), self._finish
+        )
 
     def _in_its_substeps(self, theirs: Sampler) -> Sampler:
         """A control, which is in residuals, moves their latent as if that were in deviations."""

@@ -9,6 +9,8 @@ from jax import Array
 
 from preview_da.transitions import Transition
 
+MAX_LOG_SNR = 10.0
+
 
 class Level(NamedTuple):
     """One substep: its index, the times at its two ends, and the log SNR at its start.
@@ -21,6 +23,11 @@ class Level(NamedTuple):
     end: Array
     log_snr: Array
     length: Array | None = None
+
+
+def single_level() -> Level:
+    """The one substep of a sampler that has no noise left to take out."""
+    return Level(jnp.arange(1), jnp.zeros(1), jnp.zeros(1), jnp.full(1, MAX_LOG_SNR))
 
 
 class Sampler(NamedTuple):

@@ -29,6 +29,7 @@ class Restart:
     chosen     the settings that the first cycle chose for its reports
     cycle      what identifies the run that wrote it
     before     where that run began, so that it can be done again
+    std        the expected error of `x`, if the method knows it
     """
 
     x: np.ndarray
@@ -42,6 +43,7 @@ class Restart:
     chosen: dict[str, Any]
     cycle: dict[str, Any] | None = None
     before: "Restart | None" = None
+    std: np.ndarray | None = None
 
 
 def _variable(name: str, array: np.ndarray) -> xr.Variable:
@@ -65,6 +67,7 @@ def _write_group(file: Any, restart: Restart, group: str) -> None:
     arrays = {"x": restart.x} | dict(zip(("arrivals", "frames"), restart.streaks, strict=True))
     arrays |= {f"state_{i}": leaf for i, leaf in enumerate(restart.state)}
     arrays |= {f"fitted_{i}": leaf for i, leaf in enumerate(restart.fitted)}
+    arrays |= {} if restart.std is None else {"std": restart.std}
     attrs = {"preview_da": __version__, "format_version": FORMAT_VERSION}
     attrs |= {"frame": restart.frame, "origin": restart.origin}
     attrs["notes"] = json.dumps({name: getattr(restart, name) for name in NOTES})
@@ -104,6 +107,7 @@ def _read_group(path: Path, group: str) -> Restart:
         load(f"{group}/pending"),
         **json.loads(data.attrs["notes"]),
         before=_read_group(path, "before") if data.attrs.get("has_before") else None,
+        std=data["std"].values if "std" in data else None,
     )
 
 

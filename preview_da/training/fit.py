@@ -45,7 +45,10 @@ def _optimiser(schedule: Schedule) -> optax.GradientTransformation:
     def rate(step: Any) -> Array:
         return peak * jnp.minimum((step + 1) / (steps / 50 + 1), 1 - step / steps)
 
-    parts = [optax.clip_by_global_norm(1.0), optax.contrib.muon(rate)]
+    parts = [
+        optax.clip_by_global_norm(1.0),
+        optax.contrib.muon(rate, weight_decay=schedule.weight_decay),
+    ]
     if schedule.slow:
         tenth = optax.masked(
             optax.scale(0.1), lambda p: {name: name in schedule.slow for name in p}
