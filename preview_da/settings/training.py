@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from preview_da.settings.base import Section, setting
 
-CORES = ("spectral", "solver", "persistence", "auto", "none")
+CORES = ("spectral", "solver", "persistence", "empirical", "auto", "none")
 PROCESSES = ("ddim", "spectrum_ddim", "follmer")
 DIFFUSIONS = ("optimal", "sigma", "none")
 REGULAR_TASKS = (
@@ -25,6 +25,7 @@ class Schedule(Section):
     learning_rate: float = setting(3e-3, above=0)
     ema: float = setting(0.99, least=0, below=1, recorded=False)
     save_every: int = setting(1000, least=1, recorded=False)
+    weight_decay: float = setting(0.0, least=0, recorded=False)
     slow: tuple[str, ...] = setting((), recorded=False)
 
 
@@ -66,7 +67,9 @@ class Architecture(Section):
     spectral      quadratic dynamics learned from data, on a grid `refinement` times as fine
     solver        `System.solver`, which knows the equations
     persistence   the current state
-    auto          spectral on a periodic grid without land, and otherwise persistence
+    empirical     another forecaster altogether: see `EmpiricalSettings`
+    auto          spectral on a periodic grid without land. Otherwise persistence or, for a record,
+                  empirical if that does as well on validation data
     none          no mean forecast at all: DDIM samples the whole state
 
     The `process` samples the residual: `ddim` from white noise, `spectrum_ddim` from noise of the
@@ -103,10 +106,32 @@ class Recipe(Section):
 
 
 @dataclass(frozen=True)
+class EmpiricalSettings(Section):
+    """The forecaster for short records of a system that is hard to predict, such as weather.
+
+    A network trains for `epochs` passes, but for at most `steps` batches. `blur` is the RMS share
+    of another moment's frames that is added to a training input. Covariances have at most `rank`
+    modes, or with 0 as many as suit the grid.
+    """
+
+    widths: tuple[int, ...] = setting((32, 32, 32), least=1)
+    amplitude_widths: tuple[int, ...] = setting((16,), least=1)
+    steps: int = setting(4000, least=1)
+    amplitude_steps: int = setting(800, least=1)
+    epochs: int = setting(12, least=1)
+    batch: int = setting(8, least=1)
+    learning_rate: float = setting(4e-3, above=0)
+    weight_decay: float = setting(0.4, least=0)
+    blur: float = setting(0.25, least=0)
+    rank: int = setting(0, least=0, most=4096)
+
+
+@dataclass(frozen=True)
 class ForecasterSettings(Recipe):
     """A forecaster's architecture, and the recipe that trains it."""
 
     architecture: Architecture = Architecture()
+    empirical: EmpiricalSettings = EmpiricalSettings()
 
 
 @dataclass(frozen=True)
