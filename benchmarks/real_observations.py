@@ -44,7 +44,7 @@ def observe(truth: np.ndarray, name: str, stated: float = NOISE) -> list:
 
 def main(workdir: str, count: str = "2") -> None:
     stages, rows = Job("general", [], Path(workdir)).model.stages, []
-    first, truth, _ = twin(stages, Trial(count=int(count), frames=FRAMES), 0)
+    first, truth, *_ = twin(stages, Trial(count=int(count), frames=FRAMES), 0)
     simulator = kolmogorov(forcing=1.1).simulator
     assert simulator is not None
     keys = jax.random.split(jax.random.key(77), int(count))

@@ -6,5 +6,6 @@ from preview_da.settings.training import FOR_RECORDS, RECORD_STAGES
 
 
 def configure(config: ConfigDict) -> None:
-    config.system, config.data = ConfigDict({"periodic": "auto"}), ConfigDict({"path": ""})
+    config.system = ConfigDict({"periodic": "auto", "forcings": "", "static": ""})
+    config.data = ConfigDict({"path": ""})
     config.update(FOR_RECORDS.to_dict(), train=",".join(RECORD_STAGES))

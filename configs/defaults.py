@@ -30,6 +30,8 @@ def defaults() -> ConfigDict:
             task=test.pop("task"),
             test=test,
             animation=False,
+            assess=True,
+            stations=placeholder(int),
             train="forecaster,controller",
             checkpoint_every=Schedule.save_every,
             system=dict(name="kolmogorov", size=64, refinement=4, viscosity=1e-3, spin_up=64),

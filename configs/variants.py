@@ -45,7 +45,10 @@ def smoke(config: ConfigDict) -> None:
         config.data.validation.update(count=1, frames=20)
     config.test.update(count=2, frames=16)
     config.flow.design.update(widths=(8,), blocks=0)
-    config.flow.schedule.steps = 50
+    config.flow.schedule.steps, config.assess = 50, False
+    config.forecaster.empirical.update(
+        widths=(8,), amplitude_widths=(8,), steps=50, amplitude_steps=50
+    )
     config.forecaster.architecture.update(
         substeps=4, widths=(8,), blocks=0, denoiser_widths=(8,), denoiser_blocks=0
     )

@@ -1,5 +1,7 @@
 """--mode=assimilate: from files of reports to a file of states."""
 
+from pathlib import Path
+
 from .job import Job, paths_in
 from .modes import required
 
@@ -11,7 +13,13 @@ def run(
     output: str | None = None,
     **files: str,
 ) -> None:
-    """`files` are the restart file and the table of reports."""
+    """`files` are the restart, the table and the forcings. A record's model draws a map too."""
     required(output=output, observations=observations)
-    reports = paths_in(observations or [])
-    job.model.assimilate(reports, initial_state, output=output, **files, **job.run()).close()  # type: ignore[arg-type]
+    model, path = job.model, Path(str(output))
+    figure = (
+        path.with_name(f"{path.stem}.png")
+        if "periodic" in model.stages.identity["system"]
+        else None
+    )
+    arguments = files | job.run() | {"output": output, "figure": None if figure == path else figure}
+    model.assimilate(paths_in(observations or []), initial_state, **arguments).close()

@@ -51,7 +51,7 @@ def _take_stored(config: ConfigDict, stored: Mapping[str, Any]) -> None:
         data = {name: value for name, value in stored["data"].items() if name != "edition"}
         config.system, config.data = ConfigDict(system), ConfigDict(data)
     elif "periodic" in system and "periodic" in config.system:
-        config.system.periodic = system["periodic"]
+        config.system.update(system)
     sections = {name: x for name, x in stored.items() if name not in ("system", "data")}
     config.update(settings_of(config).changed(sections).to_dict())
 

@@ -26,4 +26,10 @@ def run(job: Job) -> None:
         leads = range(job.config.forecast_frames)
         rows = [{"lead": i + 1} | {name: x[i] for name, x in skill.items()} for i in leads]
         print(formatted(rows), end="\n\n")
+    if job.config.assess and "periodic" in job.model.stages.identity["system"]:
+        assessment = job.model.assess(job.config.stations, job.config.seed)
+        assessment.write(job.workdir)
+        for title, rows in assessment.tables.items():
+            print(title, formatted(rows), sep="\n\n", end="\n\n")
+        print(f"Wrote assessment.json and assessment.png in {job.workdir}")
     print(f"Wrote metrics.json, figure.png and analysis.nc in {job.workdir}")

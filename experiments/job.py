@@ -30,7 +30,7 @@ def source_of(config: ConfigDict) -> Source:
     if not config.data.path:
         raise InputError("--config.data.path=FILE is missing")
     snapshots = config.experiment != "assimilation" and "forecaster" not in config.train
-    return Record(paths_in([config.data.path]), config.system.periodic, snapshots)
+    return Record.described_by(paths_in([config.data.path]), config.system.to_dict(), snapshots)
 
 
 def paths_in(values: Sequence[str]) -> list[str]:

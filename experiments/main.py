@@ -36,8 +36,9 @@ def _define_flags() -> flags.FlagValues:
         "restart": "assimilate: the file that carries a run of cycles from one call to the next.",
         "table": "assimilate: a CSV file to write, with a row for each report.",
         "output": "assimilate, sample, verify: the NetCDF file to write. train: the model file.",
+        "forcings": "assimilate, sample: the NetCDF file of a model's forcings.",
         "analysis": "verify: the NetCDF file to score.",
-        "truth": "verify: the NetCDF file to score it against.",
+        "truth": "verify: the states, or withheld reports, to score it against.",
         "coordinator": "Joins a cluster: auto under Slurm or on TPUs, or else HOST:PORT.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)

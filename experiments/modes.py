@@ -8,8 +8,8 @@ from preview_da.errors import InputError
 
 MODES = ("evaluate", "simulate", "train", "assimilate", "sample", "verify", "tune", "benchmark")
 FILES = {
-    "assimilate": ("observations", "initial_state", "output", "restart", "table"),
-    "sample": ("initial_state", "output"),
+    "assimilate": ("observations", "initial_state", "output", "restart", "table", "forcings"),
+    "sample": ("initial_state", "output", "forcings"),
     "train": ("observations", "output"),
     "verify": ("analysis", "truth", "output", "skip"),
 }

@@ -28,4 +28,5 @@ def run(
         {"field": name, "units": x.attrs.get("units", "")} | x.dropna("score").to_pandas().to_dict()
         for name, x in scores.items()
     ]
-    print(f"{formatted(rows)}\n\nScored {scores.frames} frames, and drew {figure}")
+    drawn = f", and drew {figure}" if "figure" in scores.encoding else ""
+    print(f"{formatted(rows)}\n\nScored {scores.frames} frames{drawn}")

@@ -2,10 +2,11 @@
 
 import json
 import logging
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,15 +15,17 @@ import xarray as xr
 from preview_da.assimilation import tracking
 from preview_da.assimilation.runner import Result, join
 from preview_da.errors import InputError, LostTrackError
-from preview_da.io.files import locked, output_path
+from preview_da.io.files import locked, output_path, write_figure
 from preview_da.io.observations import Reports, open_reports
+from preview_da.io.sources import items_of, paths_of
 from preview_da.io.states import States
 from preview_da.model import noise, starts
 from preview_da.model.audit import USED, Audit, examine
 from preview_da.model.cycling import Cycle
 from preview_da.model.ledger import Ledger, open_ledger, summarise
-from preview_da.model.methods import METHODS, make_method, require_weights
-from preview_da.model.results import Destination, Output, for_each_member, protected, provenance
+from preview_da.model.methods import kind_of, make_method, require_weights
+from preview_da.model.portrait import Portrait
+from preview_da.model.results import Output, appender, for_each_member, protected, provenance
 from preview_da.model.stages import Stages
 from preview_da.model.stations import corrected
 from preview_da.model.withheld import Withheld
@@ -36,60 +39,93 @@ class _OutliersFound(Exception):
     """Abandons the files of a pass that must be repeated."""
 
 
+class Frame(NamedTuple):
+    """`x[sample, member]`, and its expected error if the method knows that."""
+
+    x: np.ndarray
+    std: np.ndarray | None
+
+    @classmethod
+    def of(cls, chunk: Result, row: int) -> "Frame":
+        """Copied, so that the chunk can be freed."""
+        std = chunk.diagnostics.get("std")
+        return cls(chunk.states[:, :, row].copy(), None if std is None else std[:, :, row].copy())
+
+
+class Files(NamedTuple):
+    """What a run writes."""
+
+    output: Any = None
+    restart: Any = None
+    table: Any = None
+    figure: Any = None
+
+    def checked(self, inputs: list[Path]) -> "Files":
+        """As paths, of which none is an input or another of them."""
+        paths: dict[str, Path] = {}
+        for role, path in reversed(self._asdict().items()):
+            if path is not None:
+                paths[role] = output_path(path, [*inputs, *paths.values()], role)
+        return Files(**paths)
+
+
 @dataclass
 class Analysis:
-    """One run from `start`, which is written to `output` and, row by row, to `table`."""
+    """One run from `start`. `forcings` is whatever holds the model's."""
 
     stages: Stages
     run: Run
     start: starts.Start
     cycle: Cycle | None
-    output: Output
-    table: Path | None
+    files: Files
+    forcings: Any
 
     def __post_init__(self) -> None:
-        stages, run, cycle = self.stages, self.run, self.cycle
-        self.start, self.errors = noise.with_errors(stages, noise.with_drift(stages, self.start))
-        start, last = self.start, self.start.last(stages)
+        run, cycle, last = self.run, self.cycle, self.start.last(self.stages)
         self.frames = last + run.forecast_frames
         if not self.frames:
-            raise InputError(f"{start.reports.name} has no arrival after its first")
+            raise InputError(f"{self.start.reports.name} has no arrival after its first")
+        shown = self.times[self.start.frame < 0 :]
+        self.stages = stages = starts.with_forcings(self.stages, self.forcings, shown)
+        start, self.errors = noise.with_errors(stages, noise.with_drift(stages, self.start))
+        self.start, self.output = start, Output(stages, self.files.output)
         first, streams = start.first(stages), start.streams(stages, self.frames)
         self.first = start.restart.x if start.restart else for_each_member(first, run.members)
+        self.states = stages.encode(
+            self.first.mean(1) if start.restart else first, start.time(stages)
+        )
         self.withheld = Withheld(run, streams, start.frame, stages.climate())
         self.audit = Audit(stages, self.withheld)
-        known: dict[str, Any] = {"cold": start.x is None}
-        known["fitted"] = tuple(start.restart.fitted) if start.restart else ()
-        chosen = cycle.continued(run) if cycle else run
-        self.method = make_method(stages, chosen, self.withheld.rest, first, **known)
+        fitted = tuple(start.restart.fitted) if start.restart else ()
+        chosen, seen = cycle.continued(run) if cycle else run, self.withheld.rest
+        self.method = make_method(stages, chosen, seen, self.states, cold=start.cold, fitted=fitted)
         self.final = max(last - cycle.delay(self.method), 0) if cycle else self.frames
 
     @property
     def times(self) -> np.ndarray:
         """Of the start and of each frame after it. A report on a frame gives that its own time."""
         domain, start = self.stages.system.domain, self.start
-        times = start.origin + domain.interval * (start.frame + np.arange(self.frames + 1))
+        times = start.time(self.stages, np.arange(self.frames + 1))
         rows, theirs = start.reports.frames(start.origin, domain) - start.frame, start.reports.times
         on_frame = np.abs(theirs - times[rows]) < noise.ON_FRAME * domain.interval
         if not domain.dates:
             times[rows[on_frame]] = theirs[on_frame]
         return times
 
-    def _chunks(self, seen: list[Stream]) -> Any:
-        state = self.cycle.state(self.method) if self.cycle else None
-        if state is None and self.start.frame < 0:  # Such a method's state is the frame itself.
-            state = self.first
-        begin = self.first[:, 0] if state is None else state
-        resuming = {"resumed_at": None if state is None else self.start.frame}
-        resuming["keep_after"] = self.final if self.cycle else None
-        return self.method.chunks(begin, seen, self.run.members, **resuming)
+    def _chunks(self, seen: list[Stream]) -> Iterator[Result]:
+        carried = self.cycle.state(self.method) if self.cycle else None
+        where = {"origin": self.start.frame, "keep_after": self.final if self.cycle else None}
+        first = self.states if carried is None else carried
+        return self.method.chunks(
+            first, seen, self.run.members, resumed=carried is not None, **where
+        )
 
     def _account_for_a_cold_start(self, ledger: Ledger | None) -> None:
         for sample, stream in enumerate(self.start.streams(self.stages, 1, -1)):
             rows, x = stream[:], self.first[sample, :1]
             self.audit.count(rows, {USED: rows.mask})
             if ledger:
-                found = examine(self.stages, rows, x[0], x)
+                found = examine(self.stages, rows, self.states[sample], x)[1]
                 unknown = np.full_like(found.forecast, np.nan)
                 ledger.add(sample, -1, rows, {USED: rows.mask}, found._replace(forecast=unknown))
 
@@ -101,11 +137,13 @@ class Analysis:
             examined = bool(ledger or rejects or not (own or self.run.method == "none"))
             states = members[0] if len(members) == 1 else members.mean(0)
             rows, statuses, found = self.audit.follow(sample, first_row, states, examined, own)
+            if self.files.figure and not sample:
+                self.portrait.consider(chunk, first_row, statuses)
             if found:
                 summaries.append(found.summary)
             if found and ledger:
                 ledger.add(sample, first_row, rows, statuses, found)
-        diagnostics = chunk.diagnostics
+        diagnostics = {name: x for name, x in chunk.diagnostics.items() if name != "std"}
         if summaries and not own:
             diagnostics = jax.tree.map(lambda *rows: np.stack(rows)[:, None], *summaries)
         return replace(chunk, states=np.empty((0, 0, 0)), diagnostics=diagnostics)
@@ -119,7 +157,7 @@ class Analysis:
             used, rejected = diagnostics["used"][:, 0], diagnostics["rejected"][:, 0]
             off_track = diagnostics["off_track"].mean(1) > 0.5
             pulls = diagnostics["pull"].mean(1)
-            arrived = (used + rejected > 0) & METHODS[self.run.method].tracks
+            arrived = (used + rejected > 0) & kind_of(self.stages, self.run).tracks
         self.streaks = tracking.streaks(off_track, arrived, pulls, before)
         self.lost = tracking.lost(self.streaks, self.start.frame)
         if "off_track" not in diagnostics:
@@ -153,42 +191,45 @@ class Analysis:
             late = left_out[left_out["status"] == "too late"]
             rest.attrs["late_arrivals_left_out"] = late["time"].nunique()
 
-    def _pass(self, seen: list[Stream]) -> tuple[Result, np.ndarray]:
+    def _pass(self, seen: list[Stream]) -> tuple[Result, Frame]:
         """Writes the files. Returns the chunks' summary, and the last final frame."""
         start, shown = self.start, self.start.frame >= 0
         labels, times = (*start.labels, *start.reports.labels), self.times[0 if shown else 1 :]
-        summaries, done, final_x = [], 0, self.first
-        self.audit.begin(self.first.mean(1))
+        final = Frame(self.first, start.restart.std if start.restart else None)
+        summaries, done = [], 0
+        self.audit.begin(self.states)
         self.withheld.totals[:] = 0
+        self.portrait = Portrait(self.stages, start)
         with (
-            open_ledger(self.table, self.stages, start) as ledger,
+            open_ledger(self.files.table, self.stages, start) as ledger,
             self.output.open(times, len(self.first), self.run.members, labels) as (append, rest),
         ):
-            if shown:
-                append(self.first[:, :, None])
+            write = appender(append, self.first if shown else None, final.std)
             if start.x is None:
                 self._account_for_a_cold_start(ledger)
             for chunk in self._chunks(seen):
-                append(chunk.states)
+                write(chunk)
                 self.withheld.score(chunk.states, done)
                 summaries.append(self._audited(chunk, done, ledger))
                 if done < self.final <= done + chunk.states.shape[2]:
-                    final_x = chunk.states[:, :, self.final - done - 1].copy()
+                    final = Frame.of(chunk, self.final - done - 1)
                 done += chunk.states.shape[2]
             if self.audit.outliers and not self.audit.settled:
                 raise _OutliersFound
             self._describe(rest, result := join(summaries))
-        return result, final_x
+        return result, final
 
     def __call__(self) -> xr.Dataset:
         """A run that is lost is written, but leaves the restart file as it was."""
         try:
-            result, final_x = self._pass(self.withheld.rest)
+            result, final = self._pass(self.withheld.rest)
         except _OutliersFound:
             log.info("running again without the gross outliers")
-            result, final_x = self._pass(self.audit.without_outliers())
+            result, final = self._pass(self.audit.without_outliers())
         where = self.output.path or "the analysis"
         log.info("wrote %s: sampling took %.2f s", where, result.sampling_seconds)
+        if self.files.figure:
+            write_figure(self.files.figure, self.portrait.figure())
         if self.lost.any():
             frame, sample = np.argwhere(self.lost.T)[0]
             time = self.stages.system.domain.clock.times(self.times)[frame]
@@ -200,9 +241,7 @@ class Analysis:
             error.analysis = self.output.dataset()
             raise error
         if self.cycle:
-            self.cycle.write(
-                self.method, self.start, self.final, final_x, result.kept, self.streaks
-            )
+            self.cycle.write(self.method, self.start, self.final, *final, result.kept, self.streaks)
         return self.output.dataset()
 
 
@@ -215,34 +254,25 @@ def _start(
     elif initial:
         start = starts.warm(stages, reports, initial)
     else:
-        start = starts.cold(stages, reports, METHODS[run.method].history)
+        start = starts.cold(stages, reports, kind_of(stages, run).history)
     return replace(start, reports=start.reports.thinned(start.origin, stages.system.domain))
 
 
 def assimilate(
-    stages: Stages,
-    run: Run,
-    source: Any,
-    initial: Any,
-    output: Destination,
-    restart: Destination,
-    table: Destination,
+    stages: Stages, run: Run, source: Any, initial: Any, forcings: Any, files: Files
 ) -> xr.Dataset:
     """See `Model.assimilate`."""
     reports = open_reports(source, stages.system.domain)
     require_weights(stages, run)
     first = None if initial is None else starts.read_start(stages, initial)
-    taken = [*reports.paths, *(first.paths if first else ()), *protected(stages)]
-    paths: dict[str, Path | None] = {}
-    for role, path in {"restart file": restart, "table": table, "output": output}.items():
-        paths[role] = path and output_path(path, [*taken, *filter(None, paths.values())], role)  # type: ignore[assignment]
+    inputs = [*reports.paths, *(first.paths if first else ()), *protected(stages)]
+    files = files.checked([*inputs, *(() if forcings is None else paths_of(items_of(forcings)))])
     reports = reports.screened(stages.system, *map(np.asarray, stages.climate()[:2]))
-    reports = corrected(stages, reports)
-    written, carried = Output(stages, paths["output"]), paths["restart file"]
+    reports, carried = corrected(stages, reports), files.restart
     with locked(carried.with_name(f".{carried.name}.lock")) if carried else nullcontext():
-        cycle = carried and Cycle(carried, stages, run, reports, written.path)
-        if cycle and cycle.done and (not paths["table"] or paths["table"].exists()):
-            log.info("%s already holds this cycle, and %s stays as it is", carried, written.path)
-            return written.dataset()
-        start = _start(stages, run, reports, first, cycle or None)
-        return Analysis(stages, run, start, cycle or None, written, paths["table"])()
+        cycle = Cycle(carried, stages, run, reports, files.output) if carried else None
+        if cycle and cycle.done and all(path.exists() for path in files if path):
+            log.info("%s already holds this cycle, and %s stays as it is", carried, files.output)
+            return Output(stages, files.output).dataset()
+        start = _start(stages, run, reports, first, cycle)
+        return Analysis(stages, run, start, cycle, files, forcings)()

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,27 +32,31 @@ class Findings(NamedTuple):
 
 
 @jax.jit
-def _examine(forecaster: Forecasting, rows: Observations, before: Array, after: Array) -> Findings:
+def _examine(
+    forecaster: Forecasting, rows: Observations, state: Array, frames: Array
+) -> tuple[Array, Findings]:
     backbone = forecaster.backbone()
 
-    def frame(row: Array) -> Findings:
-        arrival, forecast = rows[row], backbone.deterministic(jax.random.key(0), before[row])
+    def frame(state: Array, row: Array) -> tuple[Array, Findings]:
+        arrival, analysis = rows[row], frames[row]
+        forecast = backbone.decode(backbone.deterministic(jax.random.key(0), state))
         verdict = judge(backbone, arrival, forecast)
-        measured = arrival.measure(forecast), arrival.measure(after[row])
-        summary = verdict.summary | {"pull": pull(backbone, forecast, after[row])}
-        return Findings(*measured, verdict.kept, summary)  # type: ignore[arg-type]
+        measured: Any = arrival.measure(forecast), arrival.measure(analysis), verdict.kept
+        summary: Any = verdict.summary | {"pull": pull(backbone, forecast, analysis)}
+        return backbone.coding.extend(state, analysis), Findings(*measured, summary=summary)  # type: ignore[misc]
 
-    return jax.lax.map(frame, jnp.arange(len(after)))
+    return jax.lax.scan(frame, state, jnp.arange(len(frames)))
 
 
-def examine(stages: Stages, rows: Observations, x0: np.ndarray, states: np.ndarray) -> Findings:
-    """`states[frame]` are the analyses of `rows`, and follow the frame `x0`."""
-    before = np.concatenate([x0[None], states[:-1]])
-    return jax.device_get(_examine(stages.forecaster(), rows, before, states))
+def examine(
+    stages: Stages, rows: Observations, state: np.ndarray, frames: np.ndarray
+) -> tuple[np.ndarray, Findings]:
+    """`frames` are the analyses of `rows`. They follow the forecaster's `state`, and move it on."""
+    return jax.device_get(_examine(stages.forecaster(), rows, state, frames))
 
 
 class Audit:
-    """Follows a run chunk by chunk, from the states `first[sample]`.
+    """Follows a run chunk by chunk, from the forecaster's states `first[sample]`.
 
     The controller screens its own arrivals. For another method the audit notes the gross outliers
     in `outliers[sample, row]`, and the run is repeated `without` them.
@@ -97,7 +101,9 @@ class Audit:
         hidden, found = self.withheld.hidden(sample, rows, first_row), None
         used = offered = rows.mask & ~hidden
         if examined:
-            found = examine(self.stages, replace(rows, mask=offered), self.latest[sample], states)
+            latest, found = examine(
+                self.stages, replace(rows, mask=offered), self.latest[sample], states
+            )
             if not (self_screened or self.settled):
                 self._note_outliers(sample, first_row, offered, found)
             used = offered & (
@@ -105,7 +111,9 @@ class Audit:
             )
             totals = (mask.reshape(len(mask), -1).sum(1) for mask in (used, offered & ~used))
             found.summary.update(zip(("used", "rejected"), totals, strict=True))
-        self.latest[sample] = states[-1]
+        # A forecaster that reads earlier frames is examined in every chunk, or in none.
+        if examined or not self.stages.is_empirical:
+            self.latest[sample] = latest if examined else states[-1]
         statuses = {USED: used, OUTLIER: offered & ~used, WITHHELD: hidden}
         self.count(rows, statuses)
         return rows, statuses, found

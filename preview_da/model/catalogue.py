@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from preview_da.errors import InputError
-from preview_da.io.weights import WeightFile, open_model
+from preview_da.io.weights import SHIPPED, WeightFile, open_model
 from preview_da.model.sources import Described, Simulation, Source
 from preview_da.model.stages import PACKAGE, Shelf, Stages
 from preview_da.settings.base import flattened
@@ -34,6 +34,9 @@ SHIPPED_MODELS: dict[str, dict[str, Any]] = {
     "black_hole": {"system.name": "radio_sources"},
 }
 """Each shipped model has the name of its config, and is the only one with these settings."""
+
+SHIPPED_FILES = ("atlantic",)
+"""Models of real records, each in a model file of its own."""
 
 
 class Entry(NamedTuple):
@@ -70,10 +73,10 @@ def _hash(file: WeightFile) -> str:
 def entries(shelf: Shelf) -> list[Entry]:
     """A model for each controller, and for each forecaster or flow that no other stage needs."""
     found: list[Entry] = []
-    for kind in ("controller", "forecaster", "flow"):
+    for kind in ("controller", "empirical", "forecaster", "flow"):
         for file in shelf.files(kind):
             settings = file.record["settings"]
-            if kind == "controller" or not any(
+            if kind in ("controller", "empirical") or not any(
                 _same_source(other.settings, settings)
                 and other.settings.get(kind) == settings[kind]
                 for other in found
@@ -116,6 +119,8 @@ def _source(entry: Entry, shelf: Shelf) -> Source:
 def find(name: str | Path) -> tuple[Entry, Shelf, Path | None]:
     """The model, the shelf that it is on, and its workdir."""
     path = Path(name)
+    if str(name) in SHIPPED_FILES and not (path.is_file() or (path / "weights").is_dir()):
+        path = SHIPPED / f"{name}.npz"
     if path.is_file():
         beside = path.parent if path.parent.name == "weights" else None
         held = open_model(path)
@@ -129,9 +134,8 @@ def find(name: str | Path) -> tuple[Entry, Shelf, Path | None]:
         found = [entry for entry in entries(PACKAGE) if traits <= flattened(entry.settings).items()]
         return _only(found, "the package"), workdir_shelf(None), None
     if not path.is_dir():
-        raise InputError(
-            f"no model {str(name)!r}: give a file, a workdir, or one of {', '.join(SHIPPED_MODELS)}"
-        )
+        names = ", ".join([*SHIPPED_FILES, *SHIPPED_MODELS])
+        raise InputError(f"no model {str(name)!r}: give a file, a workdir, or one of {names}")
     return _only(entries(workdir_shelf(path)), path), workdir_shelf(path), path
 
 

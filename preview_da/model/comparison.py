@@ -52,7 +52,7 @@ def _levels(stages: Stages, run: Run, cases: Twin) -> list[tuple[str, Method]]:
 
 
 def _measure(method: Method, cases: Twin) -> tuple[dict[str, Any], np.ndarray | None]:
-    first, truth, seen = cases
+    first, truth, seen, _ = cases
     row: dict[str, Any] = {"lead": method.lead, "trajectories": len(first)}
     try:
         members = method.ensemble or (method.brief.run.members if method.random else 1)
@@ -85,7 +85,7 @@ def compare(
     for name, levels in {run.method: _levels(stages, run, cases) for run in runs}.items():
         # A multiple of the cores, so that slow methods keep all of them busy too.
         count = -(-fewer.get(name, trial.count) // cores) * cores
-        part = Twin(cases.first[:count], cases.truth[:count], cases.seen[:count])
+        part = cases.head(count)
         for index, (effort, method) in enumerate(levels):
             measured, states = _measure(method, part)
             row = {
@@ -96,7 +96,9 @@ def compare(
             } | measured
             if name == "control" and states is not None:
                 ours = states
-                if not method.lead:  # The count is exact only without forecasts ahead.
+                if not (
+                    method.lead or stages.is_empirical
+                ):  # The count is exact only without forecasts ahead.
                     row["flops_a_trajectory"] = _flops(method, cases.first[0], cases.seen[0])
             if ours is not None:
                 row["control_scores"] = metrics.scores(

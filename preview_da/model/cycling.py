@@ -14,7 +14,7 @@ from preview_da.io.observations import Reports
 from preview_da.io.restart import Restart, read_restart, write_restart
 from preview_da.io.weights import fingerprint
 from preview_da.model import scope
-from preview_da.model.methods import METHODS, Method
+from preview_da.model.methods import Method, kind_of
 from preview_da.model.stages import Stages
 from preview_da.model.starts import Start
 from preview_da.settings.running import Run
@@ -51,9 +51,12 @@ class Cycle:
     @property
     def identity(self) -> dict[str, Any]:
         """What must stay the same for split runs to equal one."""
-        kinds, run = ("climate", *METHODS[self.run.method].weights), self.run
+        kinds, run = ("climate", *kind_of(self.stages, self.run).weights), self.run
         shared = {"method": run.method, "seed": run.seed, "members": run.members}
         shared |= {"withhold": run.withhold, "lookahead": scope.lookahead(self.stages, run)}
+        kinds = tuple(
+            "empirical" if x == "forecaster" and self.stages.is_empirical else x for x in kinds
+        )
         return shared | {kind: self.stages.used[kind]["hash"] for kind in kinds}
 
     def _check_identity(self, restart: Restart) -> None:
@@ -120,7 +123,7 @@ class Cycle:
         if not self.previous:
             return None
         like, structure = jax.tree.flatten(
-            method.runner.state_like(method.inputs, self.previous.x[0, 0])
+            method.runner.state_like(method.inputs, method.brief.first[0])
         )
         stored = self.previous.state
         if [x.shape[1:] for x in like] != [x.shape[2:] for x in stored]:
@@ -130,11 +133,18 @@ class Cycle:
         )
 
     def write(
-        self, method: Method, start: Start, final: int, x: np.ndarray, state: Any, streaks: Streaks
+        self,
+        method: Method,
+        start: Start,
+        final: int,
+        x: np.ndarray,
+        std: np.ndarray | None,
+        state: Any,
+        streaks: Streaks,
     ) -> None:
         """The restart at `x`, which is `final` frames after the start."""
         brief, frame = method.brief, start.frame + final
-        absorbed = method.lead if METHODS[self.run.method].absorbs and frame > 0 else 0
+        absorbed = method.lead if kind_of(self.stages, self.run).absorbs and frame > 0 else 0
         chosen = {"lead": brief.lead, "options": brief.options, "absorbed": absorbed}
         pending = start.between(self.stages, final, start.last(self.stages)).pending()
         counts = streaks.arrivals[:, final], streaks.frames[:, final]
@@ -142,4 +152,4 @@ class Cycle:
         following = Restart(
             x, *where, *leaves, counts, pending, self.identity, chosen, self.signature
         )  # type: ignore[arg-type]
-        write_restart(self.path, replace(following, before=self.previous))
+        write_restart(self.path, replace(following, std=std, before=self.previous))

@@ -37,15 +37,17 @@ class Evaluation:
 
     def write(self, folder: str | Path, animation: bool = False) -> None:
         """`metrics.json`, `figure.png`, `analysis.nc`, and perhaps `animation.gif`."""
-        folder, system, (first, truth, seen) = Path(folder), self.stages.system, self.twin
+        folder, system, (first, truth, seen, starts) = Path(folder), self.stages.system, self.twin
         means = {LABELS.get(name, name): x.states.mean(1) for name, x in self.results.items()}
-        times = system.domain.interval * np.arange(truth.shape[1] + 1)
+        times = starts[0] + system.domain.interval * np.arange(truth.shape[1] + 1)
         first, chunks = (
-            for_each_member(first, self.run.members),
+            for_each_member(first[..., : truth.shape[-1]], self.run.members),
             iter([self.results[self.run.method]]),
         )
         Output(self.stages, folder / "analysis.nc").write(self.run, first, chunks, times)
-        write_figure(folder / "figure.png", plots.comparison(system, seen[0], truth, means))
+        write_figure(
+            folder / "figure.png", plots.comparison(system, seen[0], truth, means, times[1:])
+        )
         write_json(folder / "metrics.json", self.report)
         if animation:
             runs = {"truth": truth[0]} | {name: states[0] for name, states in means.items()}
@@ -68,7 +70,7 @@ def evaluate(stages: Stages, run: Run, trial: Trial) -> Evaluation:
     if run.method == "control":
         blank = np.zeros((min(trial.frames, PATTERN_FRAMES), *system.domain.state_shape))
         scope.check(stages, run, [observe(system, trial, blank, np.random.default_rng(0))])
-    first, truth, seen = cases = twin(stages, trial, run.seed, run.forecast_frames)
+    first, truth, seen, _ = cases = twin(stages, trial, run.seed, run.forecast_frames)
 
     def result(run: Run) -> Result:
         return make_method(stages, run, seen, first)(first, seen, run.members)

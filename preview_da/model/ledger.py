@@ -25,7 +25,8 @@ class Ledger:
 
     def __init__(self, file: IO[str], stages: Stages, start: Start) -> None:
         self.file, self.stages, self.start = file, stages, start
-        places = "station", "time", *stages.system.domain.dims
+        domain = stages.system.domain
+        places = "station", "time", *domain.dims, *["level"] * bool(domain.levels)
         results = "value", "error", "forecast", "analysis", "status"
         self.columns = ["sample"] * (start.reports.samples > 1) + [*places, "variable", *results]
         pd.DataFrame(columns=self.columns).to_csv(file, index=False)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from preview_da.assimilation.base import free_forecast
+from preview_da.assimilation.base import Assimilator, free_forecast, on_frames
 from preview_da.assimilation.enkf import enkf
 from preview_da.assimilation.ensemble import Ensemble
 from preview_da.assimilation.interpolation import interpolation
@@ -22,6 +22,7 @@ from preview_da.assimilation.snapshots import dps, snapshots, split_gibbs
 from preview_da.assimilation.stationary import Covariance, Covariances
 from preview_da.assimilation.tto import optimised_control
 from preview_da.assimilation.var4d import var4d
+from preview_da.empirical import baselines, smoother
 from preview_da.errors import DivergenceError, InputError
 from preview_da.generative.backbone import Backbone, Forecasting
 from preview_da.generative.guidance import Guidance
@@ -31,7 +32,7 @@ from preview_da.model.stages import Stages
 from preview_da.observations.networks import MAX_GAP
 from preview_da.observations.preview import furthest_lead
 from preview_da.observations.quality import ABSURD, FAR_OUT
-from preview_da.observations.streams import Seen, compact
+from preview_da.observations.streams import Observations, Seen, compact, pieces
 from preview_da.settings.running import OPTIONS, Run
 
 COLD_SPREAD = 0.3  # Of an ensemble around a cold start, in deviations.
@@ -39,7 +40,7 @@ COLD_SPREAD = 0.3  # Of an ensemble around a cold start, in deviations.
 
 @dataclass(frozen=True)
 class Brief:
-    """What a method is made for. `first[sample]` is a `cold` start's guess, or else known.
+    """What a method is made for. `first[sample]` are the forecaster's states, known unless `cold`.
 
     `lead` and `options` are settled. `fitted` holds the leaves of the covariances, if an earlier
     cycle has fitted them.
@@ -60,6 +61,14 @@ class Brief:
 
     def covariances(self) -> Covariances:
         """For OI and 4D-Var."""
+        if self.stages.is_empirical:
+            model: Any = self.stages.forecaster()
+            root = (
+                self.fitted[0]
+                if self.fitted
+                else baselines.forecast_root(model, self.first[0], _first_rows(self.seen))
+            )
+            return baselines.covariances(model, root)
         if self.fitted:
             return Covariances(
                 *(Covariance(x, self.stages.system.domain.basis) for x in self.fitted)
@@ -86,7 +95,12 @@ class Method:
     random: bool = True
 
     def __post_init__(self) -> None:
-        self.runner = Runner(lambda inputs: self.build(*inputs), self.ensemble > 0)
+        self.runner = Runner(self._built, self.ensemble > 0)
+
+    def _built(self, inputs: tuple[Any, dict[str, Any]]) -> Any:
+        method, stages = self.build(*inputs), self.brief.stages
+        coded = stages.is_empirical and isinstance(method, Assimilator)
+        return on_frames(method, len(stages.system.domain.fields)) if coded else method
 
     @property
     def inputs(self) -> tuple[Any, dict[str, Any]]:
@@ -112,7 +126,7 @@ class Method:
         if members > 1 and not self.random:
             raise InputError("this method gives a single estimate: members must be 1")
         seen, seed = compact(seen) if self.ensemble else seen, self.brief.run.seed
-        frame = resuming.get("resumed_at") or 0
+        frame = resuming.get("origin", 0)
         for chunk in self.runner.chunks(self.inputs, seed, first, seen, members, **resuming):
             self._check_climate(chunk.states, frame)
             frame += chunk.states.shape[2]
@@ -123,8 +137,31 @@ class Method:
         return join(list(self.chunks(first, seen, members)))
 
 
+def _first_rows(seen: Seen) -> Observations:
+    stream = next(each for each in seen if each.arrived.any())
+    start = int(stream.arrived.argmax())
+    return stream[start : start + baselines.SETTLING]
+
+
+def _smoother(brief: Brief) -> Method:
+    stages, run = brief.stages, brief.run
+    scope.check(stages, run, brief.seen)
+    lag, members = scope.lookahead(stages, run), run.members * (run.members > 1)
+    counts = (
+        piece.mask.reshape(piece.frames, -1).sum(1).max() for x in brief.seen for piece in pieces(x)
+    )
+    most = int(max(counts))
+
+    def build(model: Any, _: Any) -> Any:
+        return smoother.carried_modes(model, lag, brief.cold, members, most)
+
+    return Method(brief, build, stages.forecaster(), lag, ensemble=members)
+
+
 def _control(brief: Brief) -> Method:
     stages, run = brief.stages, brief.run
+    if stages.is_empirical:
+        return _smoother(brief)
     # The paper's tasks go without recovery, so that only the control brings observations in.
     recovers = stages.settings.controller.design.adaptive
     weights = stages.forecaster(), stages.controller(), stages.climate() if recovers else None
@@ -147,11 +184,11 @@ def _none(brief: Brief) -> Method:
 
 
 def _interpolation(brief: Brief) -> Method:
-    def build(climate: Any, _: Any) -> Any:
-        return interpolation(climate, MAX_GAP)
-
+    stages = brief.stages
+    make: Any = baselines.kriging if stages.is_empirical else interpolation
+    weights = stages.forecaster() if stages.is_empirical else stages.climate()
     lead = max(furthest_lead(stream, MAX_GAP) for stream in brief.seen)
-    return Method(brief, build, brief.stages.climate(), lead, random=False)
+    return Method(brief, lambda weights, _: make(weights, MAX_GAP), weights, lead, random=False)
 
 
 def _tto(brief: Brief) -> Method:
@@ -169,7 +206,8 @@ def _with_covariances(brief: Brief, make: Callable[..., Any], lead: int) -> Meth
 
     covariances = brief.covariances()
     weights = brief.stages.forecaster(), covariances
-    return Method(brief, build, weights, lead, brief.options, fitted=covariances, random=False)
+    fitted = covariances.background.root if brief.stages.is_empirical else covariances
+    return Method(brief, build, weights, lead, brief.options, fitted=fitted, random=False)
 
 
 def _oi(brief: Brief) -> Method:
@@ -189,28 +227,40 @@ def _var4d(brief: Brief) -> Method:
 
 
 def _ensemble(update: Callable, brief: Brief) -> Method:
-    options, periodic = dict(brief.options), brief.stages.system.domain.periodic
+    options, domain = dict(brief.options), brief.stages.system.domain
+    # An empirical forecaster's own noise is as large as a cold start's error.
+    cold = brief.cold and not brief.stages.is_empirical
     size, patch = max(options.pop("size"), brief.run.members), options.pop("patch")
 
     def build(forecaster: Any, options: dict[str, Any]) -> Any:
         backbone = brief.backbone(forecaster)
-        spread = brief.cold * COLD_SPREAD * backbone.system.masked(backbone.scales.state)
-        fixed = {"patch": patch, "lag": brief.lead, "initial_spread": spread}
-        return update(backbone.stochastic, Ensemble(size, periodic, **fixed, **options))
+        spread = COLD_SPREAD * backbone.system.masked(backbone.scales.state) if cold else 0.0
+        fixed: dict[str, Any] = {"patch": patch, "lag": brief.lead, "initial_spread": spread}
+        return update(
+            backbone.stochastic,
+            Ensemble(size, domain.periodic, geometry=domain.geometry, **fixed, **options),
+        )
 
     return Method(brief, build, brief.stages.forecaster(), brief.lead, options, ensemble=size)
 
 
+def _frame(brief: Brief, state: Any) -> Any:
+    return state[..., : len(brief.stages.system.domain.fields)]
+
+
 def _sda(brief: Brief) -> Method:
     def build(model: Any, options: dict[str, Any]) -> Any:
-        return lambda key, x0, seen: sda(key, model.prior(), Guidance(**options), x0, seen)
+        return lambda key, x0, seen: sda(
+            key, model.prior(), Guidance(**options), _frame(brief, x0), seen
+        )
 
     return Method(brief, build, brief.stages.window(), brief.seen[0].frames - 1, brief.options)
 
 
 def _joint_ar(brief: Brief) -> Method:
     def build(model: Any, options: dict[str, Any]) -> Any:
-        return joint_ar(model.prior(), Guidance(**options))
+        method = joint_ar(model.prior(), Guidance(**options))
+        return method._replace(init=lambda key, x0: method.init(key, _frame(brief, x0)))
 
     model = brief.stages.window()
     return Method(brief, build, model, model.design.frames - 2, brief.options)
@@ -219,7 +269,8 @@ def _joint_ar(brief: Brief) -> Method:
 def _snapshots(brief: Brief, posterior: Callable, options: dict[str, Any]) -> Method:
     def build(weights: Any, options: dict[str, Any]) -> Any:
         flow, forecaster = weights
-        return snapshots(posterior(flow.prior(), options), brief.backbone(forecaster).stochastic)
+        backbone = brief.backbone(forecaster)
+        return snapshots(posterior(flow.prior(), options), backbone.stochastic, backbone.coding)
 
     return Method(brief, build, (brief.stages.flow(), brief.stages.forecaster()), 0, options)
 
@@ -265,9 +316,17 @@ METHODS = {
 }
 
 
+def kind_of(stages: Stages, run: Run) -> Kind:
+    """The run's method on this model. Carried error modes begin from the climate by themselves."""
+    kind = METHODS[run.method]
+    if stages.is_empirical and run.method in ("control", "interpolation"):
+        return kind._replace(weights=("forecaster",), history=False)
+    return kind
+
+
 def require_weights(stages: Stages, run: Run) -> None:
     """Loads those of the run's method, so that missing ones stop it before any long work."""
-    for kind in METHODS[run.method].weights:
+    for kind in kind_of(stages, run).weights:
         getattr(stages, kind)()
 
 

@@ -26,6 +26,7 @@ from preview_da.systems.base import System
 from preview_da.transitions import Transition
 
 if TYPE_CHECKING:
+    from preview_da.model.assessment import Assessment
     from preview_da.model.evaluation import Evaluation
     from preview_da.model.flow_scores import FlowScores
 
@@ -131,12 +132,17 @@ class Model:
             for kind in KINDS
             for _, file in self.stages.available(kind)[: None if kind == "covariance" else 1][::-1]
         }
-        if not any(file.record["kind"] in ("forecaster", "flow") for file in files.values()):
+        if not any(
+            file.record["kind"] in ("forecaster", "empirical", "flow") for file in files.values()
+        ):
             raise InputError("this model has no weights to save: train it first")
         described = [] if self.stages.available("system") else self.stages.description()
-        write_model(
-            output_path(path, self.stages.source.paths, "model file"), [*files.values(), *described]
-        )
+        stages = [*files.values(), *described]
+        private = {"paths": []}  # The file may be shared.
+        stages = [
+            replace(x, record=x.record | private) if "paths" in x.record else x for x in stages
+        ]
+        write_model(output_path(path, self.stages.source.paths, "model file"), stages)
 
     def assimilate(
         self,
@@ -149,23 +155,26 @@ class Model:
         output: Destination = None,
         restart: Destination = None,
         table: Destination = None,
+        figure: Destination = None,
+        forcings: Any = None,
         **run: Any,
     ) -> xr.Dataset:
         """The whole state at every frame from the start to the last of `reports`.
 
         `reports` is a DataFrame, a Dataset, a path, or a list of them. `initial` is one frame, and
         without it the run starts cold. The file `restart` carries a run of cycles from call to
-        call, and `table` is a CSV file that gets a row for each report. `run` holds the other
-        fields of `Run`: `seed`, `forecast_frames`, `withhold`, `lead` and `options`.
+        call, and `table` is a CSV file that gets a row for each report. `figure` is a PNG file
+        that gets a map of the most unusual frame. `forcings` holds those that the model was trained
+        with, at every frame. `run` holds the other fields of `Run`: `seed`, `forecast_frames`,
+        `withhold`, `lead` and `options`.
 
         A run that loses the track raises `LostTrackError`, which holds the flagged `analysis`.
         """
-        from preview_da.model.assimilation import assimilate
+        from preview_da.model.assimilation import Files, assimilate
 
         named: dict[str, Any] = {"method": method, "members": members, "lookahead": lookahead}
-        return assimilate(
-            self.stages, _run(**named, **run), reports, initial, output, restart, table
-        )
+        files = Files(output, restart, table, figure)
+        return assimilate(self.stages, _run(**named, **run), reports, initial, forcings, files)
 
     def forecast(
         self,
@@ -175,6 +184,7 @@ class Model:
         members: int = Run.members,
         seed: int = Run.seed,
         count: int = Trial.count,
+        forcings: Any = None,
         output: Destination = None,
     ) -> xr.Dataset:
         """The last frame of `initial`, such as an analysis, and `frames` frames after it.
@@ -185,7 +195,7 @@ class Model:
         from preview_da.model.forecasting import forecast
 
         run = Run("none", members, seed, Trial(frames=frames).frames)
-        return forecast(self.stages, run, initial, count, output)
+        return forecast(self.stages, run, initial, count, output, forcings)
 
     def _drawing(self, choices: Mapping[str, Any]) -> Drawing:
         return Drawing(calibrated=bool(self.stages.available("calibration"))).changed(choices)
@@ -207,13 +217,23 @@ class Model:
         """A twin experiment on test trajectories. `run` holds fields of `Run`."""
         from preview_da.model.evaluation import evaluate
 
-        return evaluate(self.stages, _run(**run), trial)
+        return evaluate(self.stages.for_testing(), _run(**run), trial)
+
+    def assess(self, stations: int | None = None, seed: int = Run.seed) -> "Assessment":
+        """An honest table, from the held-out end of the record.
+
+        It sets forecasts against climatology and persistence, and analyses from random `stations`
+        against kriging and the tuned LETKF.
+        """
+        from preview_da.model.assessment import assess
+
+        return assess(self.stages.for_testing(), stations, seed)
 
     def tune(self, method: str, trial: Trial = TUNING, **run: Any) -> dict[str, Any]:
         """Searches a baseline's options on validation data. The result's `best` holds them."""
         from preview_da.model.tuning import tune
 
-        return tune(self.stages, _run(method=method, **run), trial)
+        return tune(self.stages.for_testing(), _run(method=method, **run), trial)
 
     def compare(
         self,
@@ -228,7 +248,10 @@ class Model:
         from preview_da.model.comparison import compare
 
         return compare(
-            self.stages, [Run(x) if isinstance(x, str) else x for x in runs], trial, fewer
+            self.stages.for_testing(),
+            [Run(x) if isinstance(x, str) else x for x in runs],
+            trial,
+            fewer,
         )
 
     def score_flow(self, trial: Trial = Trial(), seed: int = Run.seed) -> "FlowScores":  # noqa: B008

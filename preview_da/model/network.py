@@ -25,6 +25,7 @@ log = logging.getLogger("preview_da")
 EXACT = 3e-3  # Deviations. Less noise than this makes no difference beside a forecast's error.
 ALIKE = 0.25  # The distance up to which two networks count as one.
 RUNS, FRAMES = 4, 40  # Of the forecaster's own trajectories, behind covariances for a new network.
+EMPIRICAL_REACH = 2.0  # The localisation on real weather, in spacings of the stations.
 # The system on which each section of `tuned.json` was tuned.
 TUNED_ON = {"spectral": "kolmogorov", "solver": "kolmogorov", "follmer": "stochastic_navier_stokes"}
 
@@ -67,6 +68,8 @@ def forecaster_label(stages: Stages) -> str:
     """Names the kind of forecaster that a baseline is tuned on."""
     if stages.step is not None:
         return "given"
+    if stages.is_empirical:
+        return "empirical"
     architecture = stages.settings.forecaster.architecture
     return "follmer" if architecture.process == "follmer" else architecture.core
 
@@ -77,6 +80,12 @@ def tuned_options(stages: Stages, method: str, seen: Seen) -> dict[str, Any]:
     A system that nothing was tuned on takes Kolmogorov flow's, with floors in its own deviations.
     """
     options, label = OPTIONS[method].to_dict(), forecaster_label(stages)
+    if stages.is_empirical and "half_width" in options:
+        spacing = Network.of(seen, stages).spacing
+        return options | {
+            "half_width": EMPIRICAL_REACH * spacing,
+            "floor": EXACT * float(stages.forecaster().scales.residual.min()),
+        }
     own = TUNED_ON.get(label) == stages.identity["system"].get("name", "")
     table = json.loads((SHIPPED / "tuned.json").read_text(encoding="utf-8"))
     tasks = {

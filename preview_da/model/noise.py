@@ -4,11 +4,13 @@ import logging
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from preview_da.assimilation.operational import cold_start
+from preview_da.generative.backbone import Forecasting
 from preview_da.model.audit import examine
-from preview_da.model.methods import make_method
+from preview_da.model.methods import Method, make_method
 from preview_da.model.scope import NOISE_MARGIN
 from preview_da.model.stages import Stages
 from preview_da.model.starts import Start
@@ -23,6 +25,15 @@ ROUNDS = 6
 ON_FRAME = 0.01  # Of a frame. Reports this near to one need no allowance.
 
 
+_cold_start = jax.jit(cold_start, static_argnums=1)
+
+
+@jax.jit
+def _mean_forecast(forecaster: Forecasting, state: np.ndarray) -> jax.Array:
+    backbone = forecaster.backbone()
+    return backbone.decode(backbone.deterministic(jax.random.key(0), jnp.asarray(state)))
+
+
 def with_drift(stages: Stages, start: Start) -> Start:
     """With how much each field changes in a frame, if any report falls between frames."""
     domain, reports = stages.system.domain, start.reports
@@ -31,12 +42,12 @@ def with_drift(stages: Stages, start: Start) -> Start:
     )
     if np.abs(offsets).max() < ON_FRAME:
         return start
-    climate, forecaster = stages.climate(), stages.forecaster()
+    climate, forecaster = stages.climate_at(start.origin), stages.forecaster()
     white = np.random.default_rng(0).standard_normal(domain.state_shape, "float32")
-    x = stages.system.masked(climate.centre + climate.covariance.colour(white), climate.centre)
-    change = jax.jit(lambda f, x: f.backbone().deterministic(jax.random.key(0), x) - x)(
-        forecaster, x
+    x = np.asarray(
+        stages.system.masked(climate.centre + climate.covariance.colour(white), climate.centre)
     )
+    change = _mean_forecast(forecaster, stages.encode(x[None], start.origin)[0]) - x
     rms = np.sqrt(np.mean(np.square(change), tuple(range(x.ndim - 1))))
     return replace(start, drift=np.hypot(rms, forecaster.scales.residual))
 
@@ -45,10 +56,10 @@ class _Filter:
     """A cheap analysis of the first sample: the controller's without preview, or else kriging."""
 
     def __init__(self, stages: Stages) -> None:
-        self.stages, self.method = stages, None
-        self.steers = stages.settings.controller.design.adaptive and bool(
-            stages.available("controller")
-        )
+        self.stages = stages
+        self.method: Method | None = None
+        adaptive = stages.settings.controller.design.adaptive
+        self.steers = stages.is_empirical or (adaptive and bool(stages.available("controller")))
 
     def _kriged(self, rows: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         climate, shape = self.stages.climate(), self.stages.system.domain.state_shape
@@ -56,17 +67,17 @@ class _Filter:
         states = np.stack([_cold_start(climate, shape, rows[i]) for i in range(rows.frames)])
         return np.asarray(rows.innovations(mean)), np.asarray(rows.innovations(states)), rows.mask
 
-    def departures(self, first: np.ndarray, rows: Observations) -> tuple[np.ndarray, ...]:
+    def departures(self, start: Start, rows: Observations) -> tuple[np.ndarray, ...]:
         """y − H(forecast), y − H(analysis), and which values count."""
+        stages = self.stages
         if not self.steers:
             return self._kriged(rows)
-        self.method = self.method or make_method(self.stages, Run(lookahead=0), [rows], first)  # type: ignore[assignment]
-        states = self.method(first, [rows]).states[0, 0]  # type: ignore[misc]
-        found = examine(self.stages, rows, first[0], states)
+        first = stages.encode(start.first(stages)[:1], start.time(stages))
+        self.method = self.method or make_method(
+            stages, Run(lookahead=0), [rows], first, cold=start.cold
+        )
+        found = examine(stages, rows, first[0], self.method(first, [rows]).states[0, 0])[1]
         return rows.values - found.forecast, rows.values - found.analysis, found.kept
-
-
-_cold_start = jax.jit(cold_start, static_argnums=1)
 
 
 def with_errors(stages: Stages, start: Start) -> tuple[Start, dict[str, float]]:
@@ -91,10 +102,8 @@ def with_errors(stages: Stages, start: Start) -> tuple[Start, dict[str, float]]:
     for _ in range(ROUNDS):
         trial = filled(errors)
         rows = trial.streams(stages, frames, after)[0][:]
-        before, left, kept = analysis.departures(trial.first(stages)[:1], rows)
-        if (
-            start.x is None and len(arrivals) > 2
-        ):  # Those of a cold start's spin-up are not typical.
+        before, left, kept = analysis.departures(trial, rows)
+        if start.cold and len(arrivals) > 2:  # Those of a cold start's spin-up are not typical.
             kept = kept & (np.arange(frames) >= frames // 3).reshape(-1, *[1] * (kept.ndim - 1))
         for field, guess in errors.items():
             i = names.index(field)

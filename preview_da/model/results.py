@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,10 @@ import xarray as xr
 
 from preview_da import __version__
 from preview_da.assimilation.runner import Result
+from preview_da.errors import InputError
 from preview_da.io.files import output_path
 from preview_da.io.writing import state_file
+from preview_da.model.sources import mark
 from preview_da.model.stages import Stages
 from preview_da.parallel import wait_for_all
 from preview_da.settings.running import Run
@@ -27,6 +29,8 @@ def forecaster_name(stages: Stages) -> str:
     """In words."""
     if stages.step is not None:
         return "the user's own"
+    if stages.is_empirical:
+        return "empirical (a linear start, corrected by a network)"
     hybrid = stages.settings.forecaster.architecture.core == "solver"
     return "hybrid (uses the equations)" if hybrid else "learned from data alone"
 
@@ -53,12 +57,37 @@ def protected(stages: Stages) -> list[Path]:
     return [*stages.source.paths, *held, *filter(None, [stages.own.folder])]
 
 
+def appender(
+    append: Callable[..., None], first: np.ndarray | None, std: np.ndarray | None = None
+) -> Callable[[Result], None]:
+    """Writes the frame `first[sample, member]`, if any, and then each chunk that it is given.
+
+    A run of one member also writes `FIELD_std`, if its method knows that. `std` is the first
+    frame's, which is otherwise exact.
+    """
+    waiting = [] if first is None else [first[:, :, None]]
+
+    def write(chunk: Result) -> None:
+        has_std = "std" in chunk.diagnostics and chunk.states.shape[1] == 1
+        while waiting:
+            append(frame := waiting.pop())
+            if has_std:
+                append(np.zeros_like(frame) if std is None else std[:, :, None], "_std")
+        append(chunk.states)
+        if has_std:
+            append(chunk.diagnostics["std"], "_std")
+
+    return write
+
+
 class Output:
     """States on their way to the file `path`, or to memory. The file may be none of `inputs`."""
 
     def __init__(self, stages: Stages, path: Destination, inputs: Iterable[Path] = ()) -> None:
         self.stages = stages
         self.path = None if path is None else output_path(path, [*inputs, *protected(stages)])
+        if self.path and mark(self.path) in stages.source.marks and self.path.exists():
+            raise InputError(f"the output {path} would overwrite the data that trained the model")
 
     def open(
         self, times: Any, samples: int, members: int, labels: Sequence = ()
@@ -80,10 +109,9 @@ class Output:
     ) -> None:
         """The frame `first[sample, member]`, then each chunk as it is made."""
         with self.open(times, len(first), first.shape[1], labels) as (append, rest):
-            append(first[:, :, None])
-            seconds = 0.0
+            write, seconds = appender(append, first), 0.0
             for chunk in chunks:
-                append(chunk.states)
+                write(chunk)
                 seconds += chunk.sampling_seconds
             rest.attrs |= provenance(self.stages, run) | {"sampling_seconds": seconds}
 

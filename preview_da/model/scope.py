@@ -12,6 +12,7 @@ from preview_da.observations.tasks import Task
 from preview_da.settings.running import Run
 
 NOISE_MARGIN = 1.5  # A controller still works with this much more noise than it trained on.
+MAX_LAG = 12  # Frames of carried error modes, whose cost grows with the square of that.
 ANY_NETWORK = "use a model that takes any network, such as 'general'"
 
 
@@ -22,6 +23,10 @@ def lookahead(stages: Stages, run: Run) -> int:
 
 def check(stages: Stages, run: Run, seen: Seen) -> None:
     """Refuses observations for which the controller would give a poor answer."""
+    if stages.is_empirical:
+        if lookahead(stages, run) > MAX_LAG:
+            raise InputError(f"this model looks at most {MAX_LAG} frames ahead")
+        return
     section, deviation = stages.settings.controller, np.asarray(stages.forecaster().scales.state)
     if lookahead(stages, run) != section.design.lookahead and not section.design.adaptive:
         raise InputError(f"this controller has a fixed look-ahead: {ANY_NETWORK}")
@@ -44,6 +49,8 @@ def check(stages: Stages, run: Run, seen: Seen) -> None:
 
 def lead(stages: Stages, run: Run, seen: Seen) -> int:
     """The furthest lead whose values the controller really reads."""
+    if stages.is_empirical:
+        return lookahead(stages, run)
     design = stages.settings.controller.design
     reach = min(design.reach, lookahead(stages, run))
     return max(furthest_lead(stream, reach, design.arrivals) for stream in seen)

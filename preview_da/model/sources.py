@@ -1,6 +1,6 @@
 """Where a model's system and its trajectories come from: a simulator, a record or a saved model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,8 @@ import numpy as np
 from tqdm import tqdm
 
 from preview_da.errors import InputError
-from preview_da.io.datasets import DataSet, open_dataset
-from preview_da.io.trajectories import load_trajectories, simulate
+from preview_da.io.datasets import DataSet, Span, open_dataset
+from preview_da.io.trajectories import SPLITS, load_trajectories, simulate
 from preview_da.io.weights import WeightFile, digest, fingerprint
 from preview_da.parallel import is_primary
 from preview_da.settings.training import Data, Split
@@ -30,6 +30,11 @@ def behaves_alike(a: np.ndarray, b: np.ndarray) -> bool:
     if a.shape != b.shape:
         return False
     return bool(np.allclose(a, b, 0, PROBE_TOLERANCE * np.nanstd(a), equal_nan=True))
+
+
+def mark(path: Path) -> str:
+    """Recognises a path without revealing it."""
+    return fingerprint(str(path.resolve()))
 
 
 class Request(NamedTuple):
@@ -49,16 +54,25 @@ class Request(NamedTuple):
 class Source:
     """`identity` holds the `system` and `data` under which its weights are filed.
 
-    `paths` are the files that it reads.
+    `paths` are the files that it reads. A model file may be shared, so it has only their `marks`.
     """
 
     system: System
     identity: dict[str, Any]
     paths: tuple[Path, ...] = ()
+    marks: Sequence[str] = ()
 
     def trajectories(self, request: Request) -> list:
         """Arrays `[time, *grid, field]`, or objects that read them when sliced."""
         raise NotImplementedError
+
+    def starts(self, split: str) -> list[float] | None:
+        """The time of each trajectory's first frame, if they have times of their own."""
+        return None
+
+    def spans(self, *splits: str) -> list[Span]:
+        """The unbroken stretches of a record's `splits`, or of all."""
+        raise InputError("this needs a record, and the model is of a simulation")
 
     def evidence(self) -> dict[str, np.ndarray] | None:
         """Numbers that change with any edit to it, or None if `identity` says all."""
@@ -71,7 +85,8 @@ class Source:
         code = [name for name in ("solver", "velocity") if getattr(system, name)]
         notes = {"domain": asdict(system.domain), "fixed_mean": system.fixed_mean}
         notes |= {"code": code + ["features"] * (system.features is not no_features)}
-        return arrays, notes | {"paths": [str(path.resolve()) for path in self.paths]}
+        notes |= {"paths": [str(path.resolve()) for path in self.paths]}
+        return arrays, notes | {"marks": [mark(path) for path in self.paths]}
 
 
 @dataclass
@@ -146,11 +161,15 @@ class Record(Source):
     data: Any
     periodic: str = "auto"
     snapshots: bool = False
+    forcings: Sequence[str] = ()
+    static: Sequence[str] = ()
 
     @cached_property
     def dataset(self) -> DataSet:
         """It is opened when first needed."""
-        return open_dataset(self.data, self.periodic, self.snapshots)
+        return open_dataset(
+            self.data, self.periodic, self.snapshots, tuple(self.forcings), tuple(self.static)
+        )
 
     @cached_property
     def system(self) -> System:  # type: ignore[override]
@@ -158,7 +177,11 @@ class Record(Source):
 
     @cached_property
     def identity(self) -> dict[str, Any]:  # type: ignore[override]
-        return {"system": {"periodic": self.periodic}, "data": {"content": self.dataset.digest}}
+        roles = {"forcings": ",".join(self.forcings), "static": ",".join(self.static)}
+        system = {"periodic": self.periodic} | {
+            role: names for role, names in roles.items() if names
+        }
+        return {"system": system, "data": {"content": self.dataset.digest}}
 
     @cached_property
     def paths(self) -> tuple[Path, ...]:  # type: ignore[override]
@@ -174,6 +197,20 @@ class Record(Source):
     def trajectories(self, request: Request) -> list:
         return self.dataset.splits[request.split]
 
+    def starts(self, split: str) -> list[float]:
+        return self.dataset.starts[split]
+
+    def spans(self, *splits: str) -> list[Span]:
+        return self.dataset.spans(splits or SPLITS)
+
+    @classmethod
+    def described_by(cls, data: Any, system: Mapping[str, str], snapshots: bool) -> "Record":
+        """From the `system` of an identity or a config, whose names are joined by commas."""
+        roles = (
+            tuple(filter(None, system.get(role, "").split(","))) for role in ("forcings", "static")
+        )
+        return cls(data, system["periodic"], snapshots, *roles)
+
 
 def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
@@ -185,6 +222,7 @@ class Described(Source):
     def __init__(self, file: WeightFile) -> None:
         self.file, notes, arrays = file, file.record, file.arrays()
         self.identity, self.paths = notes["settings"], tuple(map(Path, notes["paths"]))
+        self.marks = notes["marks"]
         if notes["code"]:
             raise InputError(
                 f"this model needs the {' and '.join(notes['code'])} of the system "
@@ -200,14 +238,20 @@ class Described(Source):
     @cached_property
     def _record(self) -> Record:
         if self.paths and all(path.exists() for path in self.paths):
-            periodic = self.identity["system"]["periodic"]
-            record = Record(list(self.paths), periodic, self.file.record["snapshots"])
+            snapshots = self.file.record["snapshots"]
+            record = Record.described_by(list(self.paths), self.identity["system"], snapshots)
             if _is_edition(record, self.file):
                 return record
         raise InputError("this needs the data that trained the model, which is gone or has changed")
 
     def trajectories(self, request: Request) -> list:
         return self._record.trajectories(request)
+
+    def starts(self, split: str) -> list[float]:
+        return self._record.starts(split)
+
+    def spans(self, *splits: str) -> list[Span]:
+        return self._record.spans(*splits)
 
 
 def _is_edition(source: Source, file: WeightFile) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from preview_da.assimilation.controller import Controller
 from preview_da.assimilation.stationary import Climate
+from preview_da.empirical.storage import load_empirical
 from preview_da.errors import InputError, MissingWeightsError
 from preview_da.generative.backbone import Forecasting, Scales
 from preview_da.generative.flow import Flow
@@ -28,6 +29,7 @@ SHOWN_DIFFERENCES = 3
 KINDS = (
     "system",
     "forecaster",
+    "empirical",
     "climate",
     "covariance",
     "controller",
@@ -63,11 +65,22 @@ def probe(dynamics: Dynamics, x: np.ndarray) -> np.ndarray:
         return np.asarray(jax.jit(dynamics.draw)(jax.random.key(0), x)) - x
 
 
+@jax.jit
+def _encode(forecaster: Forecasting, x: np.ndarray, numbers: np.ndarray) -> jax.Array:
+    return jax.vmap(forecaster.backbone().coding.encode)(x, numbers)
+
+
+@jax.jit
+def _extend(forecaster: Forecasting, states: np.ndarray, x: np.ndarray) -> jax.Array:
+    return jax.vmap(forecaster.backbone().coding.extend)(states, x)
+
+
 @dataclass
 class Stages:
     """What a model is made of. Weights come from its `own` shelf first, then from the package.
 
     `step` is the user's own forecaster, if there is one. `used` records the files loaded so far.
+    With `testing`, an empirical forecaster is the copy that saw only the training split.
     """
 
     source: Source
@@ -76,6 +89,7 @@ class Stages:
     workdir: Path | None = None
     step: Any = None
     progress: bool = False
+    testing: bool = False
     used: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
     _loaded: dict[str, Any] = field(default_factory=dict, init=False)
 
@@ -127,8 +141,8 @@ class Stages:
         return None
 
     def _forecaster_section(self) -> dict[str, Any]:
-        if self.step is None:
-            return self.settings.forecaster.to_dict()
+        if self.step is None:  # The empirical forecaster is a stage of its own kind.
+            return {k: x for k, x in self.settings.forecaster.to_dict().items() if k != "empirical"}
         if "given" not in self._loaded and (recognised := self._recognised()):
             self._loaded["given"] = recognised
         return self._loaded.get("given", {"given": "another function"})
@@ -138,6 +152,11 @@ class Stages:
         sections: dict[str, Any] = {}
         if kind in ("forecaster", "covariance"):
             sections["forecaster"] = self._forecaster_section()
+        if kind in ("empirical", "held_out"):
+            core = {"architecture": {"core": self.settings.forecaster.architecture.core}}
+            sections["forecaster"] = core | {
+                "empirical": self.settings.forecaster.empirical.to_dict()
+            }
         if kind == "controller":
             sections["controller"] = self.settings.controller.to_dict()
             sections["sampler"] = self.settings.sampler.to_dict()
@@ -199,6 +218,7 @@ class Stages:
     def forget(self, kind: str) -> None:
         """After its training, so that the new weights replace any that were loaded."""
         self._loaded.pop(kind, None)
+        self._loaded.pop("is_empirical", None)
 
     def _given(self, file: WeightFile) -> Given:
         measured = file.nested()["given"]
@@ -209,11 +229,69 @@ class Stages:
 
     def forecaster(self) -> Forecasting:
         """The project's own, or the user's."""
+        if self.is_empirical:
+            kind = "held_out" if self.testing else "empirical"
+            return self._load(kind, lambda file: load_empirical(file, self.system))
         if self.step is None:
             return self._load("forecaster", lambda file: stored.load_forecaster(file, self.system))
         if "forecaster" not in self._loaded and not self.fitting("forecaster"):
             raise InputError("this model was trained for another forecaster than the one given")
         return self._load("forecaster", self._given)
+
+    @property
+    def is_empirical(self) -> bool:
+        """Whether training chose the empirical forecaster, whose filter needs no controller."""
+        if "is_empirical" not in self._loaded:
+            may_be = self.step is None and "periodic" in self.identity["system"]
+            self._loaded["is_empirical"] = may_be and bool(self.fitting("empirical"))
+        return self._loaded["is_empirical"]
+
+    def for_testing(self) -> "Stages":
+        """With weights that saw only the training split, and with the record's forcings."""
+        if not self.is_empirical or self.testing:
+            return self
+        if not self.fitting("held_out"):
+            raise InputError(
+                "this model learned from its whole record: only its workdir can test it"
+            )
+        stages = replace(self, testing=True)
+        stages.used = self.used
+        span = self.source.spans()[0]
+        return stages.forced(span.forcings, span.start) if span.forcings.shape[-1] else stages
+
+    def forced(self, forcings: np.ndarray, time: float) -> "Stages":
+        """With `forcings[frame, *grid, forcing]` from the frame at `time` on."""
+        stages, kind = replace(self), "held_out" if self.testing else "empirical"
+        model: Any = self.forecaster()
+        stages.used = self.used
+        stages._loaded = self._loaded | {kind: model.forced(forcings, self.numbers(time))}
+        return stages
+
+    def numbers(self, times: Any) -> np.ndarray:
+        """Of the frames at `times`, counted from the record's origin."""
+        domain = self.system.domain
+        return np.rint((np.asarray(times) - (domain.time_origin or 0)) / domain.interval).astype(
+            "int32"
+        )
+
+    def encode(self, x: np.ndarray, times: Any) -> np.ndarray:
+        """The forecaster's states for the frames `x[sample]`, which are at `times`."""
+        if not self.is_empirical:
+            return x
+        return np.asarray(
+            _encode(self.forecaster(), x, np.broadcast_to(self.numbers(times), len(x)))
+        )
+
+    def extend(self, states: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """`states[sample]`, moved on to the frames `x[sample]`."""
+        return np.asarray(_extend(self.forecaster(), states, x)) if self.is_empirical else x
+
+    def climate_at(self, time: float) -> Climate:
+        """For that hour and season, if the model knows of them."""
+        if not self.is_empirical:
+            return self.climate()
+        model: Any = self.forecaster()
+        return model.climate_at(self.numbers(time))
 
     def controller(self) -> Controller:
         """For `forecaster`."""

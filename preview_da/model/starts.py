@@ -10,7 +10,7 @@ from preview_da.assimilation.operational import cold_start
 from preview_da.errors import InputError
 from preview_da.io.observations import Reports
 from preview_da.io.restart import Restart
-from preview_da.io.states import States, read_states
+from preview_da.io.states import States, read_forcings, read_states
 from preview_da.io.units import check_unit
 from preview_da.model.stages import Stages
 from preview_da.observations.quality import FAR_OUT
@@ -23,7 +23,8 @@ _cold_start = jax.jit(cold_start, static_argnums=1)
 class Start:
     """The state `x[sample, *grid, field]` at `frame`, and the `reports` from there on.
 
-    Frame 0 is at the time `origin`. A cold start has no `x` until its first reports have errors.
+    Frame 0 is at the time `origin`. A cold start has no `x` until its first reports have errors,
+    and is `cold` also if it begins from the climate at frame −1.
     `labels` are those of the initial state. `drift` is as in `Reports.streams`.
     """
 
@@ -34,6 +35,15 @@ class Start:
     labels: tuple = ()
     restart: Restart | None = None
     drift: np.ndarray | None = None
+
+    @property
+    def cold(self) -> bool:
+        """Whether the first state is only a guess."""
+        return self.restart is None and (self.x is None or self.frame < 0)
+
+    def time(self, stages: Stages, frames: Any = 0) -> Any:
+        """So many frames after the start."""
+        return self.origin + stages.system.domain.interval * (self.frame + frames)
 
     def last(self, stages: Stages) -> int:
         """How many frames after the start the last report is."""
@@ -53,7 +63,7 @@ class Start:
         """`x`, or else the first arrival, interpolated with the covariance of the states."""
         if self.x is not None:
             return self.x
-        climate, shape = stages.climate(), stages.system.domain.state_shape
+        climate, shape = stages.climate_at(self.origin), stages.system.domain.state_shape
         arrivals = (stream[:1][0] for stream in self.streams(stages, 1, -1))
         return np.stack([_cold_start(climate, shape, arrival) for arrival in arrivals])
 
@@ -74,6 +84,15 @@ def read_start(stages: Stages, source: Any, frames: Literal["one", "last"] = "on
                 "mean: check its unit"
             )
     return replace(states, x=system.masked(states.x, centre))
+
+
+def with_forcings(stages: Stages, source: Any, times: np.ndarray) -> Stages:
+    """With the forcings that `source` holds at `times`, if the model has any."""
+    names = stages.system.domain.forcings
+    if bool(names) != (source is not None):
+        needs = f"this model needs the forcings {', '.join(names)}, at every frame"
+        raise InputError(needs if names else "this model was trained without forcings")
+    return stages.forced(read_forcings(source, stages.system, times), times[0]) if names else stages
 
 
 def _after(stages: Stages, start: Start, frame: int, cause: str) -> Start:
@@ -117,7 +136,8 @@ def cold(stages: Stages, reports: Reports, history: bool) -> Start:
     start = _after(stages, Start(reports, reports.first_frame(domain)), -1, "too early")
     if history:
         return start
-    mean = np.broadcast_to(stages.climate().centre, (reports.samples, *domain.state_shape))
+    climate = stages.climate_at(start.origin - domain.interval)
+    mean = np.broadcast_to(climate.centre, (reports.samples, *domain.state_shape))
     return replace(start, frame=-1, x=mean)
 
 

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from preview_da import __version__
+from preview_da.empirical.storage import static_fields
 from preview_da.errors import InputError
+from preview_da.generative.forecaster import resolved
 from preview_da.io import migrations, weights
 from preview_da.io.observations import open_reports
+from preview_da.model import choice
 from preview_da.model.catalogue import open_stages
 from preview_da.model.stages import Stages, probe
 from preview_da.model.stations import learn_stations
@@ -66,11 +69,16 @@ class Trainer:
     def _schedule(self, schedule: Schedule) -> Schedule:
         return replace(schedule, save_every=self.checkpoint_every)
 
+    def _folders(self, kind: str, settings: dict[str, Any]) -> list[Path]:
+        """For a stage's checkpoints: this version's, and then those of earlier ones."""
+        spellings = (settings, *migrations.earlier_settings(settings)) if self.folder else ()
+        return [
+            Path(self.folder or "", f"{kind}-{weights.fingerprint(each)}") for each in spellings
+        ]
+
     def _monitors(self, kind: str, settings: dict[str, Any]) -> Monitors:
-        if self.folder is None:
+        if not (folders := self._folders(kind, settings)):
             return lambda stage, schedule: None
-        spellings = settings, *migrations.earlier_settings(settings)
-        folders = [self.folder / f"{kind}-{weights.fingerprint(each)}" for each in spellings]
         folder = next((each for each in folders if each.exists()), folders[0])
         progress = self.stages.progress
         return lambda stage, schedule: StageMonitor(folder / stage, schedule.steps, progress)
@@ -120,12 +128,45 @@ class Trainer:
             known_as=weights.digest(given),
         )
 
+    def _may_be_empirical(self) -> bool:
+        """Not where the spectral core applies, or where the other forecaster is under way."""
+        stages, architecture = self.stages, self.stages.settings.forecaster.architecture
+        if stages.system.domain.forcings and architecture.core not in ("auto", "empirical"):
+            raise InputError("forcings need the core 'auto' or 'empirical'")
+        if architecture.core == "empirical" or stages.system.domain.forcings:
+            return True
+        is_open = (
+            architecture.core == "auto" and resolved(architecture, stages.system).core != "spectral"
+        )
+        earlier = self._folders("forecaster", stages.wanted("forecaster"))[1:]
+        begun = stages.fitting("forecaster") or any(folder.exists() for folder in earlier)
+        return is_open and "periodic" in stages.identity["system"] and not begun
+
+    def _choose_forecaster(self) -> None:
+        """Stores the one that forecasts the validation data better. See `choice`."""
+        stages, start = self.stages, time.perf_counter()
+        held_out = choice.fit(stages, "train")
+        if stages.settings.forecaster.architecture.core == "auto" and choice.is_predictable(
+            stages, held_out
+        ):
+            settings = stages.wanted("forecaster")
+            learned = self._learned_forecaster(self._monitors("forecaster", settings))
+            if choice.is_clearly_better(stages, learned, held_out):
+                return self.store("forecaster", settings, learned)
+        for kind, model in {"held_out": held_out, "empirical": choice.fit(stages)}.items():
+            notes = static_fields(model) | {"training_seconds": round(time.perf_counter() - start)}
+            self.store(kind, stages.wanted(kind), model, **notes)
+
     def forecaster(self) -> None:
         """The forecaster, or the measurement of the user's, and the climate."""
-        if self.stages.step is None:
-            self._produce("forecaster", self._learned_forecaster)
-        else:
+        if self.stages.step is not None:
             self._given_forecaster()
+        elif self.stages.is_empirical:
+            log.info("forecaster: already trained")
+        elif self._may_be_empirical():
+            self._choose_forecaster()
+        else:
+            self._produce("forecaster", self._learned_forecaster)
         self._produce(
             "climate", lambda _: estimate_climate(self.data, self.stages.system.domain.basis)
         )
@@ -194,7 +235,8 @@ class Trainer:
         for file in self.stages.description():
             self._shelve(file)
         for name in STAGES:
-            if name in names:
+            needless = name in ("covariance", "controller") and self.stages.is_empirical
+            if name in names and not needless:
                 getattr(self, name)()
         if reports is not None:
             self.store("stations", self.stages.identity, learn_stations(self.stages, reports))

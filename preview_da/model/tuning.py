@@ -11,7 +11,7 @@ from preview_da.errors import DivergenceError, InputError
 from preview_da.model.methods import make_method
 from preview_da.model.results import report_header
 from preview_da.model.stages import Stages
-from preview_da.model.twin import twin
+from preview_da.model.twin import Twin, twin
 from preview_da.settings.running import Run, Trial
 
 log = logging.getLogger("preview_da")
@@ -63,7 +63,15 @@ def tune(stages: Stages, run: Run, trial: Trial) -> dict[str, Any]:
     """See `Model.tune`."""
     if run.method not in RATIOS:
         raise InputError(f"only these methods have options to tune: {', '.join(RATIOS)}")
-    first, truth, seen = twin(stages, trial, run.seed, split="validation")
+    cases = twin(stages, trial, run.seed, split="validation")
+    header = report_header(stages, run, task=trial.task, tune=trial.to_dict())
+    return header | {"task": trial.task} | best_options(stages, run, cases)
+
+
+def best_options(stages: Stages, run: Run, cases: Twin) -> dict[str, Any]:
+    """The `best` on `cases`, and all the `trials`."""
+    first, truth, seen, _ = cases
+    deviation = np.asarray(stages.climate().deviation) if stages.is_empirical else 1
     method = make_method(stages, run, seen, first)
 
     def error(options: dict[str, float]) -> float:
@@ -72,8 +80,9 @@ def tune(stages: Stages, run: Run, trial: Trial) -> dict[str, Any]:
             states = method(first, seen, run.members).states.mean(1)
         except DivergenceError:
             return np.inf
-        return float(metrics.rmsd(np.asarray(stages.system.with_features(states - truth))))
+        return float(
+            metrics.rmsd(np.asarray(stages.system.with_features((states - truth) / deviation)))
+        )
 
     best, trials = search(error, dict(method.options), RATIOS[run.method])
-    header = report_header(stages, run, task=trial.task, tune=trial.to_dict())
-    return header | {"task": trial.task, "best": best, "trials": trials}
+    return {"best": best, "trials": trials}

@@ -14,11 +14,19 @@ from preview_da.systems.base import System
 
 
 class Twin(NamedTuple):
-    """First states, the frames that follow them, and the observations of those."""
+    """The forecaster's first states, the frames that follow them, and the observations of those.
+
+    `times[sample]` are those of the first states.
+    """
 
     first: np.ndarray
     truth: np.ndarray
     seen: list[Observations]
+    times: np.ndarray
+
+    def head(self, count: int) -> "Twin":
+        """The first `count` trajectories."""
+        return Twin(*(part[:count] for part in self))  # type: ignore[arg-type]
 
 
 def observe(
@@ -46,7 +54,12 @@ def twin(stages: Stages, trial: Trial, seed: int, blind: int = 0, split: str = "
     if span <= 1 + blind:
         raise InputError(f"the {split} data is too short for {blind} forecast frames")
     starts = [(s, i) for i, x in enumerate(data) for s in range(0, len(x) - span + 1, span)]
-    states = np.stack([data[i][s : s + span] for s, i in sorted(starts)[: trial.count]])
+    starts, origins = (
+        sorted(starts)[: trial.count],
+        stages.source.starts(split) or [0.0] * len(data),
+    )
+    states = np.stack([data[i][s : s + span] for s, i in starts])
+    times = np.array([origins[i] + s * stages.system.domain.interval for s, i in starts])
     rng = np.random.default_rng(seed)
     seen = [observe(stages.system, trial, x[1 : span - blind], rng).padded(blind) for x in states]
-    return Twin(states[:, 0], states[:, 1:], seen)
+    return Twin(stages.encode(states[:, 0], times), states[:, 1:], seen, times)

@@ -45,7 +45,10 @@ def test_devices_and_processes_agree(tmp_path):
         folder = tmp_path / name
         with pytest.raises(KeyboardInterrupt):
             regress(Saver(folder / "regression", stop_at=60))
-        processes = [start(*job, folder, *x, JAX_NUM_CPU_DEVICES=str(devices)) for x in ranks]
+        processes = [
+            start(*job, folder, *x, JAX_NUM_CPU_DEVICES=str(devices), JAX_PLATFORMS="cpu")
+            for x in ranks
+        ]
         first, *others = (process.communicate(timeout=400)[0] for process in processes)
         assert not any(process.returncode for process in processes), (first, others)
         assert "wrote" in first and not any("rote" in text or "flow" in text for text in others)
