@@ -1,6 +1,7 @@
 """--mode=assimilate: from files of reports to a file of states."""
 
 from pathlib import Path
+from typing import Any
 
 from .job import Job, paths_in
 from .modes import required
@@ -16,10 +17,8 @@ def run(
     """`files` are the restart, the table and the forcings. A record's model draws a map too."""
     required(output=output, observations=observations)
     model, path = job.model, Path(str(output))
-    figure = (
-        path.with_name(f"{path.stem}.png")
-        if "periodic" in model.stages.identity["system"]
-        else None
-    )
-    arguments = files | job.run() | {"output": output, "figure": None if figure == path else figure}
+    figure = path.with_name(f"{path.stem}.png")
+    draws = job.model.stages.is_record and figure != path
+    arguments: dict[str, Any] = {"output": output, "figure": figure if draws else None}
+    arguments |= files | job.run()
     model.assimilate(paths_in(observations or []), initial_state, **arguments).close()

@@ -26,7 +26,7 @@ def run(job: Job) -> None:
         leads = range(job.config.forecast_frames)
         rows = [{"lead": i + 1} | {name: x[i] for name, x in skill.items()} for i in leads]
         print(formatted(rows), end="\n\n")
-    if job.config.assess and "periodic" in job.model.stages.identity["system"]:
+    if job.config.assess and job.model.stages.is_record:
         assessment = job.model.assess(job.config.stations, job.config.seed)
         assessment.write(job.workdir)
         for title, rows in assessment.tables.items():

@@ -76,6 +76,7 @@ class Basis:
 
     @cached_property
     def wavenumbers(self) -> np.ndarray:
+        """The length of each mode's wavevector."""
         return np.linalg.norm(self.lines, axis=0)
 
     @cached_property

@@ -15,6 +15,7 @@ def _mean(values: np.ndarray, kept: int) -> np.ndarray:
 
 
 def rmsd(error: np.ndarray, kept: int = 0) -> np.ndarray:
+    """The RMS of `error` over all but its first `kept` axes."""
     return np.sqrt(_mean(error**2, kept))
 
 

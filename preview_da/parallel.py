@@ -24,6 +24,7 @@ def is_primary() -> bool:
 
 
 def wait_for_all() -> None:
+    """Returns once every process has called it."""
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("preview_da")
 
@@ -36,6 +37,7 @@ def on_any_host(flag: bool) -> bool:
 
 
 def cores() -> int:
+    """How many this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -1,0 +1,1 @@
+"""Preview control and its baselines."""

@@ -22,4 +22,5 @@ def _transform(key: Array, local: Local) -> Array:
 
 
 def enkf(transition: Transition, ensemble: Ensemble) -> Assimilator:
+    """The localised stochastic ensemble Kalman filter, or smoother with a lag."""
     return ensemble_smoother(transition, ensemble, _transform)

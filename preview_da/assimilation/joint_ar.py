@@ -24,6 +24,7 @@ class Overlap(NamedTuple):
 
 
 def joint_ar(prior: WindowPrior, guidance: Guidance) -> Assimilator:
+    """Guided diffusion of one window at a time, each conditioned on the one before."""
     shared = jnp.arange(prior.frames - 1)
 
     def step(key: Array, overlap: Overlap, window: Observations) -> tuple[Overlap, Info]:

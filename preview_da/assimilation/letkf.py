@@ -29,4 +29,5 @@ def _transform(key: Array, local: Local) -> Array:
 
 
 def letkf(transition: Transition, ensemble: Ensemble) -> Assimilator:
+    """The local ensemble transform Kalman filter, or smoother with a lag."""
     return ensemble_smoother(transition, ensemble, _transform)

@@ -58,6 +58,7 @@ class Annealing(NamedTuple):
     noise: str = "spectrum"
 
     def couplings(self) -> Array:
+        """ρ at each iteration: geometric from `start` to `end`, and then held."""
         progress = jnp.linspace(0, 1 / (1 - self.hold), self.iterations).clip(0, 1)
         return self.start * (self.end / self.start) ** progress
 

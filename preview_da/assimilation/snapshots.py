@@ -29,6 +29,7 @@ def observed(prior: Prior, arrival: Observations, linear: bool = True) -> Likeli
 
 
 def split_gibbs(prior: Prior, annealing: Annealing, linear: bool = True) -> Posterior:
+    """One PnP-DM chain for an arrival."""
     return lambda key, arrival: pnp_dm(key, prior, observed(prior, arrival, linear), annealing).x
 
 

@@ -22,6 +22,8 @@ from preview_da.transitions import Transition
 
 
 class Trajectory(NamedTuple):
+    """What one window hands to the next: its first state and its model errors."""
+
     x: Array
     errors: Array
     started: Array

@@ -31,7 +31,7 @@ class Modes:
     modes: Array
     weights: Array
 
-    def field(self, coordinates: Array) -> Array:
+    def field(self, coordinates: Array | np.ndarray) -> Array:
         """E·coordinates."""
         return jnp.tensordot(coordinates, self.modes, 1, precision="highest")
 
@@ -40,7 +40,7 @@ class Modes:
         axes = tuple(range(1 - self.modes.ndim, 0))
         return jnp.tensordot(x, self.modes, (axes, axes), precision="highest")
 
-    def coordinates(self, x: Array) -> Array:
+    def coordinates(self, x: Array | np.ndarray) -> Array:
         """Of the nearest field that the modes span."""
         return self.pair(self.weights * x)
 

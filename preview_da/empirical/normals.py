@@ -94,4 +94,4 @@ def fit_normals(
     grid = tuple(range(valid.ndim - 1))
     variance = np.mean(x * x, 0).sum(grid) / np.maximum(valid.sum(grid), 1)
     deviation = np.sqrt(np.where(variance > 0, variance, 1))
-    return Normals(*map(jnp.asarray, (coefficients, deviation, valid)), daily, yearly)
+    return Normals(jnp.array(coefficients), jnp.array(deviation), jnp.array(valid), daily, yearly)

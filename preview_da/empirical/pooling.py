@@ -4,6 +4,7 @@ The taper is Σⱼ wⱼwⱼᵀ for a few smooth windows wⱼ, so the tapered cov
 samples wⱼ∘x, and no cells × cells matrix is formed.
 """
 
+from functools import reduce
 from itertools import product
 
 import jax.numpy as jnp
@@ -60,7 +61,7 @@ def choose_pooling(
                 hb = sample * np.exp(-0.5 * squares / length**2)
                 gain = np.linalg.solve(hb[:, :count] + TRIAL_NOISE**2 * np.eye(count), hb)
                 costs[i, j] += np.sum((reports @ gain - truth) ** 2)
-    i, j = np.unravel_index(costs.argmin(), costs.shape)
+    i, j = divmod(int(costs.argmin()), len(sharpnesses))
     return LENGTHS[i] * radius, sharpnesses[j]
 
 
@@ -86,7 +87,7 @@ def _projected(
 ) -> np.ndarray:
     """VᵀCV for each row of `shares[row, sample]`, which weigh the tapered covariance C."""
     scores = (_scores(samples, window * vectors) for window in windows)
-    return sum(np.array([z.T * row @ z for row in shares], float) for z in scores)
+    return reduce(np.add, (np.array([z.T * row @ z for row in shares], float) for z in scores))
 
 
 def fit_modes(samples: np.ndarray, windows: np.ndarray, weights: np.ndarray, rank: int) -> Modes:
@@ -96,7 +97,8 @@ def fit_modes(samples: np.ndarray, windows: np.ndarray, weights: np.ndarray, ran
     windows, shape = root * windows, (rank, *samples.shape[1:])
     vectors = np.random.default_rng(0).standard_normal(shape, "float32")
     for _ in range(POWER_ITERATIONS):
-        image = sum(w * np.tensordot(_scores(samples, w * vectors).T, samples, 1) for w in windows)
+        parts = (w * np.tensordot(_scores(samples, w * vectors).T, samples, 1) for w in windows)
+        image = reduce(np.add, parts)
         vectors = qr(image.reshape(rank, -1).T, mode="economic")[0].T.reshape(shape)
     even = np.ones((1, len(samples)), "float32")
     variances, rotation = np.linalg.eigh(_projected(samples, even, windows, vectors)[0])

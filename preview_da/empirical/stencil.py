@@ -99,7 +99,7 @@ def fit_stencil(
     ages = np.arange(PAST)
     lagged = series.take(targets - 1 - ages[:, None], -1).swapaxes(1, 2)
 
-    def solutions(cell: int, settings: list[tuple[float, float]]) -> list[tuple]:
+    def solutions(cell: np.integer, settings: list[tuple[float, float]]) -> list[tuple]:
         x, y = lagged[neighbours[cell]].reshape(-1, len(targets)), series[cell][:, targets]
         own = forcings.reshape(len(forcings), len(series), forcings.shape[-1])[:, cell]
         x = np.vstack([x, *(own[targets - age].T for age in ages)])

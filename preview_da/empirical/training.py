@@ -232,8 +232,9 @@ def _linear_start(
     windows = taper_windows(points, length)
     rank = recipe.rank or int(np.clip(valid.sum() // VALUES_A_MODE, *RANKS))
     basis = fit_modes(anomalies, windows, domain.geometry.areas, min(rank, int(valid.sum())))
-    pooling = {"sharpness": sharpness, "windows": windows, "basis": basis}
-    covariance = partial(fit_covariance, **pooling, periodic=domain.periodic)  # type: ignore[arg-type]
+    covariance = partial(
+        fit_covariance, sharpness=sharpness, windows=windows, basis=basis, periodic=domain.periodic
+    )
 
     stencil, errors = fit_stencil(anomalies, forcings, targets, points, valid)
     pasts = np.asarray(basis.coordinates(anomalies))[targets[:, None] - 1 - np.arange(PAST)]
@@ -253,11 +254,8 @@ def _linear_start(
         forcing_normals=forcing_normals,
     )
     guesses = anomalies[targets] - errors
-    return (
-        model,
-        Examples(anomalies, targets, times[targets], guesses, errors, forcings),
-        covariance,
-    )
+    examples = Examples(anomalies, targets, times[targets], guesses, errors, forcings)
+    return model, examples, covariance
 
 
 def _with_networks(
@@ -275,11 +273,9 @@ def _with_networks(
         slope = np.sum(weighted * errors[held], axes) / (np.sum(weighted * part[held], axes) + TINY)
         shrink.append(np.clip(slope, 0, 1))
         errors = errors - shrink[-1] * part
-    model, raised = (
-        replace(model, shrink=jnp.array(shrink, "float32")),
-        _as_held_out(errors, model.basis),
-    )
+    model = replace(model, shrink=jnp.array(shrink, "float32"))
 
+    raised = _as_held_out(errors, model.basis)
     standard = examples._replace(errors=raised / _rms(raised, 0))
     return _fit_network(second, model, "amplitude", standard, weights, recipe), errors
 

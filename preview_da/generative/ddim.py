@@ -19,6 +19,7 @@ from preview_da.generative.schedules import induced_grid, min_lipschitz
 
 
 def log_snr(theta: Array) -> Array:
+    """log(cos²θ / sin²θ), bounded."""
     ratio = jnp.abs(jnp.cos(theta) / jnp.sin(theta))
     return jnp.clip(2 * jnp.log(ratio), -MAX_LOG_SNR, MAX_LOG_SNR)
 

@@ -106,10 +106,12 @@ class Flow:
 
     @property
     def network(self) -> UNet:
+        """Its UNet, without weights."""
         domain, design = self.system.domain, self.design
         return UNet(BANDS * len(domain.fields), design.widths, domain.periodic, design.blocks)
 
     def prior(self) -> Prior:
+        """The distribution that it has learned, in the system's units."""
         network = self.network.bind(self.params)
         if self.design.compact:
             prior = learned_compact(network, self.system, self.power, -self.centre / self.scale)

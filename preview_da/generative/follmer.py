@@ -23,10 +23,13 @@ Diffusion = Callable[[Array], Array]
 
 
 class Interpolant(NamedTuple):
+    """The path from the present state to the next, with β = s^power and σ = ε(1 − s)."""
+
     power: int = 2
     epsilon: float = 1.0
 
     def sigma(self, s: Array) -> Array:
+        """σ(s)."""
         return self.epsilon * (1 - s)
 
     def optimal(self, s: Array) -> Array:

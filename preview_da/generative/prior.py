@@ -36,12 +36,15 @@ class Prior(NamedTuple):
     scale: Array | float = 1.0
 
     def modes(self, state: Array) -> Array:
+        """Of a state, once it is normalised."""
         return self.basis.modes((state - self.centre) / self.scale)
 
     def state(self, modes: Array) -> Array:
+        """Undoes `modes`."""
         return self.centre + self.scale * self.basis.field(modes)
 
     def white(self, key: Array) -> Array:
+        """The modes of white noise."""
         return self.basis.white(key, len(self.power))
 
     def angles(self, noise: ArrayLike, signal: ArrayLike) -> tuple[Array, Array, Array]:
@@ -67,6 +70,7 @@ class Prior(NamedTuple):
 
 
 def floored(power: ArrayLike) -> Array:
+    """With no mode weaker than `FLOOR` of the strongest."""
     return jnp.maximum(power, FLOOR * jnp.max(power))
 
 

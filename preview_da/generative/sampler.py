@@ -63,6 +63,7 @@ def draw(key: Array, sampler: Sampler, context: Any) -> tuple[Array, Any]:
 
 
 def as_transition(sampler: Sampler) -> Transition:
+    """One draw of `sampler` for each frame."""
     return lambda key, x: draw(key, sampler, sampler.prepare(x))[0]
 
 

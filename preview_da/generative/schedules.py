@@ -14,6 +14,7 @@ Schedule = Callable[[Array], tuple[Array, Array]]
 
 
 def linear(t: Array) -> tuple[Array, Array]:
+    """α = 1 − t and β = t."""
     return 1 - t, t
 
 

@@ -42,6 +42,7 @@ class WindowModel:
 
     @property
     def network(self) -> UNet:
+        """Its UNet, without weights."""
         design, domain = self.design, self.system.domain
         outputs = design.frames * len(domain.fields)
         return UNet(outputs, design.widths, domain.periodic, design.blocks)
@@ -58,6 +59,8 @@ class WindowModel:
         return v, jnp.concatenate([estimate, whitened, self.system.static_channels], -1)
 
     def prior(self) -> WindowPrior:
+        """The distribution of windows that it has learned."""
+
         def predict_v(z: Array, theta: Array) -> Array:
             v, inputs = self.gaussian(z, theta)
             scalars = jnp.stack([theta, jnp.sqrt(theta)])

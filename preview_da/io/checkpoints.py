@@ -28,6 +28,7 @@ class Checkpoints:
         )
 
     def save(self, step: int, state: Any) -> None:
+        """Writes the arrays of `state` as that step's checkpoint."""
         leaves = [leaf for leaf in jax.tree.leaves(state) if leaf.size]  # Orbax refuses empty ones.
         try:
             self._manager.save(step, args=ocp.args.StandardSave(leaves))

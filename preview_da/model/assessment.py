@@ -127,7 +127,8 @@ def assess(stages: Stages, stations: int | None, seed: int) -> Assessment:
         del runs["control"]
     scored = slice(min(SPIN_UP, len(truth) // 4), None)
     numbers = stages.numbers(cases.times[0]) + 1 + np.arange(len(truth))
-    rows, results = [], {}
+    rows: list[dict[str, Any]] = []
+    results = {}
     for name, run in runs.items():
         try:
             results[name] = make_method(stages, run, cases.seen, cases.first)(

@@ -151,5 +151,5 @@ class Cycle:
         where, leaves = (frame, start.origin), (_leaves(state), _leaves(method.fitted))
         following = Restart(
             x, *where, *leaves, counts, pending, self.identity, chosen, self.signature
-        )  # type: ignore[arg-type]
+        )
         write_restart(self.path, replace(following, std=std, before=self.previous))

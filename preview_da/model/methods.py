@@ -70,9 +70,8 @@ class Brief:
             )
             return baselines.covariances(model, root)
         if self.fitted:
-            return Covariances(
-                *(Covariance(x, self.stages.system.domain.basis) for x in self.fitted)
-            )  # type: ignore[arg-type]
+            basis = self.stages.system.domain.basis
+            return Covariances(*(Covariance(x, basis) for x in self.fitted))
         return covariances_for(self.stages, self.seen, self.first)
 
 

@@ -138,7 +138,7 @@ class Model:
             raise InputError("this model has no weights to save: train it first")
         described = [] if self.stages.available("system") else self.stages.description()
         stages = [*files.values(), *described]
-        private = {"paths": []}  # The file may be shared.
+        private: dict[str, Any] = {"paths": []}  # The file may be shared.
         stages = [
             replace(x, record=x.record | private) if "paths" in x.record else x for x in stages
         ]

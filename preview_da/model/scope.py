@@ -12,13 +12,14 @@ from preview_da.observations.tasks import Task
 from preview_da.settings.running import Run
 
 NOISE_MARGIN = 1.5  # A controller still works with this much more noise than it trained on.
-MAX_LAG = 12  # Frames of carried error modes, whose cost grows with the square of that.
+LAG, MAX_LAG = 3, 12  # Frames of carried error modes, whose cost grows with the square of that.
 ANY_NETWORK = "use a model that takes any network, such as 'general'"
 
 
 def lookahead(stages: Stages, run: Run) -> int:
-    """The run's, or else the controller's."""
-    return stages.settings.controller.design.lookahead if run.lookahead is None else run.lookahead
+    """The run's, or else the model's."""
+    own = LAG if stages.is_empirical else stages.settings.controller.design.lookahead
+    return own if run.lookahead is None else run.lookahead
 
 
 def check(stages: Stages, run: Run, seen: Seen) -> None:

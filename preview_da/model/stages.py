@@ -66,12 +66,12 @@ def probe(dynamics: Dynamics, x: np.ndarray) -> np.ndarray:
 
 
 @jax.jit
-def _encode(forecaster: Forecasting, x: np.ndarray, numbers: np.ndarray) -> jax.Array:
+def _encode(forecaster: Forecasting, x: jax.Array, numbers: jax.Array) -> jax.Array:
     return jax.vmap(forecaster.backbone().coding.encode)(x, numbers)
 
 
 @jax.jit
-def _extend(forecaster: Forecasting, states: np.ndarray, x: np.ndarray) -> jax.Array:
+def _extend(forecaster: Forecasting, states: jax.Array, x: jax.Array) -> jax.Array:
     return jax.vmap(forecaster.backbone().coding.extend)(states, x)
 
 
@@ -239,10 +239,15 @@ class Stages:
         return self._load("forecaster", self._given)
 
     @property
+    def is_record(self) -> bool:
+        """Whether the model is of a user's data, and not of a simulation."""
+        return "periodic" in self.identity["system"]
+
+    @property
     def is_empirical(self) -> bool:
         """Whether training chose the empirical forecaster, whose filter needs no controller."""
         if "is_empirical" not in self._loaded:
-            may_be = self.step is None and "periodic" in self.identity["system"]
+            may_be = self.step is None and self.is_record
             self._loaded["is_empirical"] = may_be and bool(self.fitting("empirical"))
         return self._loaded["is_empirical"]
 

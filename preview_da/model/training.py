@@ -140,7 +140,7 @@ class Trainer:
         )
         earlier = self._folders("forecaster", stages.wanted("forecaster"))[1:]
         begun = stages.fitting("forecaster") or any(folder.exists() for folder in earlier)
-        return is_open and "periodic" in stages.identity["system"] and not begun
+        return is_open and stages.is_record and not begun
 
     def _choose_forecaster(self) -> None:
         """Stores the one that forecasts the validation data better. See `choice`."""

@@ -43,7 +43,7 @@ def search(
     def at(point: tuple[int, ...]) -> float:
         if point not in tried:
             tried[point] = settings(point) | {"error": error(settings(point))}
-            log.info("%s", tried[point])
+            log.info(", ".join(f"{name} {value:.3g}" for name, value in tried[point].items()))
         return tried[point]["error"]
 
     best, previous = (0,) * len(ratios), None

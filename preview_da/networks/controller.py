@@ -63,9 +63,11 @@ class ControlNet(nn.Module):
         self.header = Head(self.fields, self.head_width, periodic)
 
     def solve(self, *inputs: Any) -> tuple[Array, Array]:
+        """An arrival's increment under the learned covariance. See `Increment`."""
         return self.solver(*inputs)
 
     def read(self, x: Array, scalars: Array) -> Array:
+        """One arrival's message."""
         return self.reader(x, scalars)
 
     def plan(self, x: Array, scalars: Array, increment: Array) -> Array:
@@ -74,4 +76,5 @@ class ControlNet(nn.Module):
         return plan + self.gate(scalars) * increment if self.patterns else plan
 
     def head(self, z: Array, plan: Array, u_prev: Array, scalars: Array) -> Array:
+        """The control at one substep."""
         return self.header(z, plan, u_prev, scalars)

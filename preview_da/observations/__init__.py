@@ -1,0 +1,1 @@
+"""Operators, streams of reports, and the networks that training draws."""

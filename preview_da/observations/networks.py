@@ -22,6 +22,7 @@ TASKS = ("masked_s2", "masked_s4", "masked_s4", "downsample_x2", "downsample_x4"
 
 
 def regular(task: Task, rows: tuple[int, ...]) -> Observer:
+    """The observer that always gives `task`'s pattern, padded to `rows`."""
     return lambda seed, truth, start: task.observe(truth, rows=rows, start=start)
 
 

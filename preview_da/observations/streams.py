@@ -38,6 +38,7 @@ class Observations:
 
     @property
     def frames(self) -> int:
+        """The length of the time axis."""
         return len(self.values)
 
     @property
@@ -110,6 +111,7 @@ class Stream:
 
     @cached_property
     def arrived(self) -> np.ndarray:
+        """Whether each frame has any value."""
         return np.concatenate([piece.arrived for piece in pieces(self)])
 
 

@@ -40,6 +40,7 @@ class Task:
         )
 
     def matrices(self, grid: tuple[int, ...]) -> list[np.ndarray]:
+        """The operator's factor along each axis."""
         if self.block_means:
             return [averaging(size, self.spacing) for size in grid]
         return [selection(size, np.arange(0, size, self.spacing)) for size in grid]

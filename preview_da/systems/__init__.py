@@ -1,0 +1,1 @@
+"""Simulated systems, and the description of a grid."""

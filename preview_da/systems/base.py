@@ -97,14 +97,17 @@ class Domain:
 
     @property
     def dims(self) -> tuple[str, ...]:
+        """The names of the grid's axes."""
         return self.axes or ("x", "y")[: len(self.shape)]
 
     @property
     def state_shape(self) -> tuple[int, ...]:
+        """`(*grid, field)`."""
         return (*self.shape, len(self.fields))
 
     @property
     def coords(self) -> dict[str, np.ndarray]:
+        """The cells' centres along each axis."""
         axes = zip(self.dims, self.shape, self.origin, self.spacing, strict=True)
         even = {dim: origin + spacing * np.arange(size) for dim, size, origin, spacing in axes}
         return even | ({str(self.latitude): np.array(self.latitudes)} if self.latitudes else {})
@@ -208,6 +211,7 @@ class Domain:
 
     @property
     def basis(self) -> Basis:
+        """Its geometry's modes."""
         return self.geometry.basis
 
     def coarsened(self, factor: int) -> "Domain":
@@ -285,6 +289,7 @@ class Domain:
         return [*axes, len(axes)], [*cells, np.array(fields)]
 
     def check(self, x: Array) -> None:
+        """Refuses an array that is not one state."""
         if x.shape != self.state_shape:
             raise InputError(
                 f"a state must have shape {self.state_shape}, not {x.shape}: "
@@ -305,10 +310,12 @@ def _transposed(x: Any, last_axes: Any) -> Any:
 
 
 def no_features(x: Array) -> Array:
+    """No channels."""
     return x[..., :0]
 
 
 def identity(x: Array) -> Array:
+    """`x` itself."""
     return x
 
 
@@ -369,9 +376,11 @@ class System:
 
     @property
     def static_channels(self) -> Array:
+        """`[*grid, channel]`, of which there may be none."""
         return jnp.zeros((*self.domain.shape, 0)) if self.static is None else jnp.array(self.static)
 
     def with_features(self, x: Array) -> Array:
+        """The fields of `x`, and then its features."""
         return jnp.concatenate([x, self.features(x)], -1)
 
     def masked(self, x: Any, fill: Any = 0.0) -> Any:
@@ -386,6 +395,8 @@ def independent(draw: Callable[[Array], Array]) -> Simulator:
 
 
 def from_law(domain: Domain, law: Mixture) -> System:
+    """A system whose states are independent draws of `law`."""
+
     def draw(key: Array) -> Array:
         key_mode, key_noise = jax.random.split(key)
         x = domain.basis.field(np.sqrt(law.power) * domain.basis.white(key_noise, len(law.power)))

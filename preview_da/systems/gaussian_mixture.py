@@ -7,6 +7,7 @@ from preview_da.systems.base import Domain, Mixture, System, from_law
 
 
 def gaussian_mixture(size: int = 1000, weight: float = 0.3) -> System:
+    """Unit Gaussians at +1 and −1 in every cell, of which the first has that `weight`."""
     if not 0 < weight < 1:
         raise InputError(f"the mixture's weight must lie between 0 and 1, not {weight}")
     domain = Domain(("u",), (size,), (0.0,), (1.0,), (True,), 1.0)

@@ -21,14 +21,17 @@ def _edge(distance: Array, width: Array) -> Array:
 
 
 def disc(uniform: Uniform, x: Array, y: Array) -> Array:
+    """A filled circle with a soft edge."""
     return _edge(uniform(13, 42) - jnp.hypot(x, y), uniform(0.8, 4))
 
 
 def ring(uniform: Uniform, x: Array, y: Array) -> Array:
+    """A circle with a Gaussian profile."""
     return jnp.exp(-(((jnp.hypot(x, y) - uniform(12, 38)) / uniform(2, 8)) ** 2) / 2)
 
 
 def crescent(uniform: Uniform, x: Array, y: Array) -> Array:
+    """A disc with a hole off its centre."""
     outer, width, share = uniform(16, 42), uniform(0.8, 3), uniform(0.4, 0.85)
     hole = jnp.hypot(x - outer * (1 - share) * uniform(0, 1), y) - share * outer
     return _edge(outer - jnp.hypot(x, y), width) * _edge(hole, width)
@@ -39,12 +42,14 @@ def _blob(x: Array, y: Array, width: Array) -> Array:
 
 
 def double(uniform: Uniform, x: Array, y: Array) -> Array:
+    """Two blobs of unequal flux."""
     half = uniform(10, 35)
     first, second = (_blob(x - side * half, y, uniform(4, 12)) for side in (1, -1))
     return first / first.sum() + uniform(0.2, 1) * second / second.sum()
 
 
 def blobs(uniform: Uniform, x: Array, y: Array) -> Array:
+    """A central blob and up to four knots."""
     image = _blob(x, y, uniform(7, 20))
     for _ in range(4):
         knot = _blob(x - uniform(-30, 30), y - uniform(-30, 30), uniform(3.5, 12))

@@ -1,0 +1,1 @@
+"""The training loop, and each model's losses and data."""

@@ -56,7 +56,7 @@ def _disturbed(key: Array, backbone: Backbone, example: Example, x0: Array) -> A
     pattern = jnp.roll(example.truth[-1] - backbone.scales.centre, shifts, range(len(grid)))
     frames = len(example.truth) - 1
     size = jnp.where(example.fresh, FIRST_ERROR, frames**0.5) * jax.random.normal(key_size)
-    return x0 + backbone.system.masked(size * backbone.exactness * pattern)
+    return x0 + backbone.system.masked(size * jnp.asarray(backbone.exactness) * pattern)
 
 
 def window_loss(

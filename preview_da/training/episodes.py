@@ -31,10 +31,12 @@ class Example(NamedTuple):
 
 
 def is_regular(task: str | Observer) -> bool:
+    """Whether it names a fixed pattern, such as "masked_s4"."""
     return isinstance(task, str) and task != "random"
 
 
 def observers(curriculum: Curriculum, system: System, deviation: np.ndarray) -> list[Observer]:
+    """One for each of the curriculum's tasks, all with the same shapes."""
     domain = system.domain
     named = {task: Task.named(str(task)) for task in curriculum.each_task if is_regular(task)}
     if any(curriculum.window % task.every for task in named.values()):

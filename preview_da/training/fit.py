@@ -20,6 +20,8 @@ Loss = Callable[[Any, Any, Array, Any, Any], tuple[Array, Any]]
 
 
 class TrainState(NamedTuple):
+    """All that resumes a training. `ema` is the running average of `params`."""
+
     step: Array
     params: Any
     ema: Any
@@ -33,7 +35,8 @@ class Monitor(Protocol):
     def restore(self, initial: TrainState) -> TrainState:
         """The newest saved state, or `initial`."""
 
-    def save(self, state: TrainState) -> None: ...
+    def save(self, state: TrainState) -> None:
+        """Called every `save_every` steps, and at the end."""
 
     def report(self, step: int, scalars: dict[str, float]) -> bool | None:
         """Returning true saves this step and ends the run with `Terminated`."""
@@ -92,6 +95,7 @@ def train_step(
 
 
 def init_state(params: Any, schedule: Schedule, carry: Any = None) -> TrainState:
+    """At step 0."""
     return TrainState(jnp.array(0), params, params, _optimiser(schedule).init(params), carry)
 
 

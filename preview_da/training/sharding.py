@@ -25,6 +25,7 @@ class Shards:
 
     @classmethod
     def over_all_devices(cls, batch: int) -> "Shards":
+        """A batch of that size, split over the devices that can share it."""
         devices = sorted(jax.devices(), key=lambda device: device.process_index)
         if jax.process_count() == 1:  # More devices would not shorten anyone's share.
             devices = devices[: -(-batch // -(-batch // len(devices)))]
@@ -42,6 +43,7 @@ class Shards:
         return jax.make_array_from_process_local_data(NamedSharding(self.mesh, spec), tree)
 
     def replicate(self, tree: Any) -> Any:
+        """`tree`, whole on every device."""
         return self._place(jax.device_get(tree), WHOLE) if self.mesh else tree
 
     def local(self, tree: Any) -> Any:

@@ -14,6 +14,7 @@ from preview_da.training.windows import Trajectories, windows
 
 
 def denoising_loss(params: Any, model: WindowModel, key: Array, window: Array, _: None) -> tuple:
+    """The v-prediction loss of one window of frames."""
     prior = replace(model, params=params).prior()
     return ddim.v_loss(key, prior.predict_v, (window - prior.centre) / prior.scale), None
 
@@ -27,6 +28,7 @@ def train_window_model(
     seed: int = 0,
     monitor: Monitor | None = None,
 ) -> WindowModel:
+    """The diffusion model of short windows that SDA and Joint AR use."""
     key, sample = jax.random.key(seed), windows(seed, data, 1, 512)(0)[:, 0]
     model = jax.jit(init_window_model, static_argnums=(1, 2))(key, system, design, sample)
     held_out = windows(seed, validation, design.frames, 64)(0)

@@ -19,6 +19,7 @@ class Window(NamedTuple):
     rolls: list[int]
 
     def read(self, part: slice = slice(None)) -> np.ndarray:
+        """That `part` of its frames, shifted by its rolls."""
         frames = self.frames[part]
         window = np.asarray(self.trajectory[frames.start : frames.stop])
         return np.roll(window, self.rolls, range(1, 1 + len(self.rolls))) if self.rolls else window

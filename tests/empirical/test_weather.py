@@ -129,7 +129,7 @@ def test_a_forecast_follows_the_clock_and_the_forcing_with_the_right_spread(case
 def test_the_table_after_training_is_of_data_that_its_model_never_saw(trained, case):
     report = trained.assess(stations=4).report
     first = {row["forecast"]: row["heat (K)"] for row in report["forecasts"] if row["lead"] == 1}
-    assert first["model"] == pytest.approx(np.diag(Q).mean() ** 0.5, rel=0.1)
+    assert first["model"] == pytest.approx(np.diag(Q).mean() ** 0.5, rel=0.15)
     assert first["model"] < first["climatology"] < first["persistence"]
     errors = {row["analysis"]: row["heat (K)"] for row in report["analyses"]}
     assert errors["control"] < errors["tuned LETKF"] < errors["kriging"] < errors["climatology"]

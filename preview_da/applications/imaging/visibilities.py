@@ -32,6 +32,7 @@ class Closures(NamedTuple):
     signs: np.ndarray
 
     def of(self, values: Any) -> Any:
+        """Each closure's signed sum of `values`."""
         return (values[self.rows] * self.signs).sum(1)
 
     def error(self, relative: Any) -> Any:
