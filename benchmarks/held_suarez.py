@@ -6,6 +6,7 @@ python -m benchmarks.held_suarez WORKDIR [RANK]
 Kriging is written out here in NumPy, with the sample covariance under the best of three tapers.
 """
 
+import logging
 import sys
 import time
 from pathlib import Path
@@ -109,6 +110,8 @@ def kriging(record: xr.Dataset, rows: pd.DataFrame, values: np.ndarray) -> list[
 
 
 def main(workdir: str, rank: str = "0") -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("preview_da").setLevel("INFO")
     path = Path(workdir, "held_suarez.nc")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,8 @@
 """Opening NetCDF, Zarr and GRIB, and data sets in memory, with their values left unread."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,21 @@ FORMAT_VERSION = 1
 LIMITS = {"frames": 10**7, "samples": 10**6, "cells": 2**22}
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
 ARRAY_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr", *GRIB_SUFFIXES)
+_OPENED: ContextVar[ExitStack | None] = ContextVar("opened", default=None)
+
+
+@contextmanager
+def closing_files() -> Iterator[None]:
+    """Closes what is opened inside, so that users can rewrite it. A later read reopens it."""
+    with ExitStack() as stack:
+        stack.callback(_OPENED.reset, _OPENED.set(stack))
+        yield
+
+
+def closed_later(data: xr.Dataset) -> xr.Dataset:
+    """`data`, which the enclosing `closing_files` will close."""
+    stack = _OPENED.get()
+    return stack.enter_context(data) if stack else data
 
 
 def first_bytes(path: Path) -> bytes:
@@ -123,7 +140,7 @@ def open_file(path: Path) -> xr.Dataset:
                 f"{path} is not GRIB of one grid and type of level: {error}"
             ) from error
         raise InputError(f"{path} is not a readable NetCDF file or Zarr folder") from error
-    return _decoded(data, str(path))
+    return _decoded(closed_later(data), str(path))
 
 
 def open_item(item: Item, source: str) -> xr.Dataset:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from preview_da.errors import InputError
 from preview_da.io import lazy
-from preview_da.io.formats import check_size
+from preview_da.io.formats import check_size, closed_later
 
 STATIC = "preview_da_static"  # Marks a variable as a map that all trajectories share.
 PERIODIC = "preview_da_periodic"  # On a coordinate: whether the file says that its axis wraps.
@@ -18,7 +18,7 @@ PERIODIC = "preview_da_periodic"  # On a coordinate: whether the file says that 
 
 def _lazy(path: Path, group: str | None, name: str, dims: tuple[str, ...]) -> xr.Variable:
     data = xr.open_dataset(path, engine="h5netcdf", group=group, phony_dims="sort", cache=False)
-    variable = data.variables[name].copy(deep=False)
+    variable = closed_later(data).variables[name].copy(deep=False)
     variable.dims = dims
     check_size(variable.sizes, path)
     return variable

@@ -16,6 +16,7 @@ from preview_da.assimilation import tracking
 from preview_da.assimilation.runner import Result, join
 from preview_da.errors import InputError, LostTrackError
 from preview_da.io.files import locked, output_path, write_figure
+from preview_da.io.formats import closing_files
 from preview_da.io.observations import Reports, open_reports
 from preview_da.io.sources import items_of, paths_of
 from preview_da.io.states import States
@@ -258,6 +259,7 @@ def _start(
     return replace(start, reports=start.reports.thinned(start.origin, stages.system.domain))
 
 
+@closing_files()
 def assimilate(
     stages: Stages, run: Run, source: Any, initial: Any, forcings: Any, files: Files
 ) -> xr.Dataset:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from preview_da.io.formats import closing_files
 from preview_da.io.labels import Labels
 from preview_da.io.sources import items_of, paths_of
 from preview_da.io.states import States
@@ -28,6 +29,7 @@ def _first_frames(stages: Stages, run: Run, count: int) -> States:
     return States(x[:, None], np.array(times[:1]), Labels(has_samples=True), "the test data", ())
 
 
+@closing_files()
 def forecast(
     stages: Stages, run: Run, initial: Any, count: int, output: Destination, forcings: Any
 ) -> xr.Dataset:

@@ -15,6 +15,7 @@ from preview_da.errors import InputError
 from preview_da.generative.backbone import Backbone
 from preview_da.generative.sampler import Sampler
 from preview_da.io.files import local_path, locked, output_path
+from preview_da.io.formats import closing_files
 from preview_da.io.weights import write_model
 from preview_da.model.catalogue import open_stages, workdir_shelf
 from preview_da.model.results import Destination
@@ -273,6 +274,7 @@ def _run(options: Mapping[str, Any] | None = None, **fields: Any) -> Run:
     return replace(Run().changed(fields), options=dict(options or {}))
 
 
+@closing_files()
 def train(
     record: Any,
     workdir: str | Path | None = None,

@@ -13,7 +13,7 @@ from preview_da.errors import InputError
 from preview_da.io.alignment import TOLERANCE, each_along, stack_fields
 from preview_da.io.datasets import domain_of
 from preview_da.io.files import output_path, write_figure
-from preview_da.io.formats import holds_arrays, open_item
+from preview_da.io.formats import closing_files, holds_arrays, open_item
 from preview_da.io.joining import open_joined
 from preview_da.io.observations import open_reports
 from preview_da.io.series import holds_series
@@ -133,6 +133,7 @@ def _expected_errors(analysis: Any, domain: Domain) -> np.ndarray | None:
     return read_states(data[list(names)].rename(names), System(domain), frames="all").x
 
 
+@closing_files()
 def verify(
     analysis: Any, truth: Any, *, skip: int = 0, figure: str | Path | None = None
 ) -> xr.Dataset:

@@ -75,7 +75,7 @@ def test_files_as_people_save_them_give_the_same_scans(tmp_path):
     for bad, message in [
         (table.rename(columns={"U(lambda)": "U(Glambda)"}), "must be in lambda"),
         (table.drop(columns="T2"), "no header"),
-        (table.assign(**{"Isigma(Jy)": 0}), "line 2: isigma '0' must be positive"),
+        (table.assign(**{"Isigma(Jy)": 0}), "line 2: Isigma.Jy. '0' must be positive"),
         (table[:0], "no visibility"),
     ]:
         bad.to_csv(path, index=False)
