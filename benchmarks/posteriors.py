@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from experiments.outputs import table
 
+from experiments.printing import table
 from preview_da.assimilation.pnp_dm import Annealing, effective_size, pnp_dm, resample
 from preview_da.assimilation.snapshots import dps, observed
 from preview_da.basis import Basis
