@@ -25,7 +25,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["preview_da", "preview_da.*"]), *MAPPED],
     package_dir=MAPPED,
-    package_data={"preview_da": ["weights/*.npz", "weights/*.json", "py.typed"]},
+    package_data={"preview_da": ["weights/*.npz", "weights/*.json", "data/*", "py.typed"]},
     entry_points={"console_scripts": ["preview-da = preview_da.experiments.main:main"]},
     install_requires=[
         "absl-py",
