@@ -37,7 +37,7 @@ def test_a_free_run_keeps_the_simulator_s_climate_and_one_step_is_calibrated(cli
     step = jax.jit(lambda f, keys, x: jax.vmap(as_transition(f.sampler()), (0, None))(keys, x))
     starts = range(0, 99, 3)
     draws = [step(forecaster, jax.random.split(jax.random.key(i), 4), truth[i]) for i in starts]
-    assert 0.7 < metrics.spread_skill(np.stack(draws, 1), truth[1::3]) < 1.3
+    assert 0.7 < metrics.spread_skill(np.stack(draws, 1), truth[1:99:3]) < 1.3
 
 
 def test_the_weights_stay_small():

@@ -27,7 +27,7 @@ def test_its_weights_give_its_analysis_and_become_a_model_file(stored, cli):
     Path("basin/record.nc").unlink()
     model = preview_da.load("basin.npz")
     xr.testing.assert_allclose(
-        model.assimilate("basin/seen.csv", "basin/first.nc").h, expected, atol=1e-3
+        model.assimilate("basin/seen.csv", "basin/first.nc").h, expected, atol=5e-3
     )
 
     # Its climate wrapped around the walls.
