@@ -72,7 +72,9 @@ def look_ahead(
         carry = jax.lax.cond(lead <= leads.max(), advance, lambda carry: carry, carry)
         return carry, carry
 
-    ahead: Any = jax.lax.scan(frame, (hold(x), geometry.cells), 1 + jnp.arange(furthest))[1]
+    ahead: Any = jax.lax.scan(
+        frame, (hold(x), geometry.cells.astype(x.dtype)), 1 + jnp.arange(furthest)
+    )[1]
     states, positions = (
         jnp.concatenate([now[None], later])[leads]
         for now, later in zip((x, geometry.cells), hold(ahead), strict=True)

@@ -92,7 +92,7 @@ def test_the_real_controller_s_gradient_matches_finite_differences(forecaster, c
                 jnp.zeros_like(flat).at[part].set(1e-7 * jax.random.normal(KEY, flat.shape)[part])
             )
             difference = (loss(flat + nudge)[0] - loss(flat - nudge)[0]) / 2
-            assert gradient @ nudge == pytest.approx(difference, rel=1e-4)
+            assert float(gradient @ nudge) == pytest.approx(float(difference), rel=1e-4)
 
 
 def test_operational_control_is_preview_control(forecaster, controller):
