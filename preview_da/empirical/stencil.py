@@ -12,9 +12,8 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Its parts load on first use, so only training pays for them.
 from jax import Array
-from scipy.linalg import cholesky, solve_triangular
-from scipy.spatial import KDTree
 
 PAST = 2  # Frames that a forecast reads: one field is not the whole state.
 INPUTS = 300  # Of each cell's regression, unless that leaves it fewer than `NEIGHBOURS`.
@@ -72,8 +71,9 @@ def ridge(
     x: np.ndarray, y: np.ndarray, gram: np.ndarray, penalty: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights and leave-one-out errors, for `x[input, time]` and `y[channel, time]`."""
-    root = cholesky(gram + np.diag(len(x.T) * penalty), lower=True, check_finite=False)
-    whiten = solve_triangular(root, np.eye(len(x)), lower=True, check_finite=False).astype(x.dtype)
+    root = scipy.linalg.cholesky(gram + np.diag(len(x.T) * penalty), lower=True, check_finite=False)
+    whiten = scipy.linalg.solve_triangular(root, np.eye(len(x)), lower=True, check_finite=False)
+    whiten = whiten.astype(x.dtype)
     white = whiten @ x
     fitted = white @ y.T
     leverage = np.einsum("it,it->t", white, white)
@@ -94,7 +94,7 @@ def fit_stencil(
     )
     points, live = points.reshape(len(series), -1), np.flatnonzero(valid.any(-1))
     count = min(max(INPUTS // (PAST * channels), NEIGHBOURS), len(live))
-    distances, nearest = KDTree(points[live]).query(points, range(1, count + 1))
+    distances, nearest = scipy.spatial.KDTree(points[live]).query(points, range(1, count + 1))
     neighbours, radius = live[nearest], np.median(distances[live, -1]) or 1.0
     ages = np.arange(PAST)
     lagged = series.take(targets - 1 - ages[:, None], -1).swapaxes(1, 2)
