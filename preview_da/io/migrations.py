@@ -1,13 +1,15 @@
 """From each stored format to the next. Readers know only the newest."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from flax.traverse_util import unflatten_dict
 
 from preview_da.settings.base import flattened
+
+if TYPE_CHECKING:  # Loading weights should not wait for xarray.
+    import xarray as xr
 
 # Version 1 of weights left these out of a section while they had these values.
 _LEFT_OUT_OF_1 = {
@@ -48,7 +50,7 @@ def earlier_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
     return [unflatten_dict(kept, sep=".")]
 
 
-def restart_group(data: xr.Dataset) -> xr.Dataset:
+def restart_group(data: "xr.Dataset") -> "xr.Dataset":
     """The root of a restart file of any version. Version 1 held only the controller's state."""
     if data.attrs["format_version"] > 1:
         return data
