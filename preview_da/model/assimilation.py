@@ -233,7 +233,12 @@ class Analysis:
             write_figure(self.files.figure, self.portrait.figure())
         if self.lost.any():
             frame, sample = np.argwhere(self.lost.T)[0]
-            time = self.stages.system.domain.clock.times(self.times)[frame]
+            domain = self.stages.system.domain
+            time = (
+                domain.clock.times(self.times)[frame]
+                if domain.dates
+                else f"{self.times[frame]:.9g}"
+            )
             error = LostTrackError(
                 f"sample {sample} lost track at time {time}: the forecasts stay far from the "
                 "observations. The analysis flags those frames as `lost`. Check the first state, "
