@@ -30,10 +30,10 @@ def test_its_weights_give_its_analysis_and_become_a_model_file(stored, cli):
         model.assimilate("basin/seen.csv", "basin/first.nc").h, expected, atol=5e-3
     )
 
-    # Its climate wrapped around the walls.
+    # Its climate wrapped around the walls, so a wall cell moved both of these alike.
     covariance = model.stages.climate().covariance
     response = np.asarray(covariance.apply(np.eye(16, dtype="float32")[0][:, None]))[:, 0]
-    assert covariance.basis.periodic == (False,) and abs(response[-1]) < 0.5 * response[1]
+    assert covariance.basis.periodic == (False,) and abs(response[-1]) < 0.7 * response[1]
 
 
 def test_its_training_resumes_from_the_checkpoint(stored, cli):

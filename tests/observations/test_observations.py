@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -7,8 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preview_da.observations.preview import furthest_lead, interpolate, lifting, look_ahead, nearest
-from preview_da.observations.streams import on_grid, windows
+from preview_da.assimilation.innovations import innovations
+from preview_da.generative.backbone import Scales
+from preview_da.geometry import Geometry
+from preview_da.observations.preview import furthest_lead, look_ahead, nearest
+from preview_da.observations.streams import on_grid, previews
 from preview_da.observations.tasks import Task
 from preview_da.systems.lorenz96 import lorenz96
 from preview_da.transitions import block_mean
@@ -29,7 +33,8 @@ def test_tasks_observe_what_their_names_say():
 def test_cost_and_lifting_of_a_uniform_error(name, rows):
     seen = Task.named(name).observe(TRUTH, rows=rows)
     np.testing.assert_allclose(seen.costs(TRUTH + 0.5), 0.25 * seen.arrived, atol=1e-6)
-    lifted = lifting(seen[3], 1.0, TRUTH[3])(seen[3].innovation(TRUTH[3] + 0.5))
+    backbone = SimpleNamespace(scales=Scales(np.zeros(2), *np.ones((3, 2))), relative_error=0.1)
+    lifted = innovations(backbone, seen[3], TRUTH[3], lambda x: x).misfit(TRUTH[3] + 0.5)
     covered = np.ones((8, 8, 2)) if "down" in name else np.kron(np.ones((4, 4)), [[1, 0], [0, 0]])
     np.testing.assert_allclose(lifted[..., 0], -0.5 * np.atleast_3d(covered)[..., 0], atol=1e-5)
 
@@ -47,7 +52,7 @@ def test_the_preview_is_the_nearest_arrivals_within_the_lookahead(arrived, looka
     seen = on_grid([np.eye(1)], values)
     used = [0]
     for frame in range(8):
-        preview = nearest(windows(seen, lookahead)(frame), count)
+        preview = nearest(previews(seen, lookahead)(frame), count)
         expected = [j for j in np.flatnonzero(arrived) if 0 <= j - frame <= lookahead][:count]
         assert preview.arrivals.values[preview.active].ravel().tolist() == expected
         assert (preview.leads[preview.active] + frame).tolist() == expected
@@ -58,7 +63,9 @@ def test_the_preview_is_the_nearest_arrivals_within_the_lookahead(arrived, looka
 def test_interpolation_wraps_or_holds_at_the_edges():
     x = np.add.outer(10 * np.arange(4.0), np.arange(3.0))[..., None]
     positions = np.array([[1.25, 0.5], [3.5, 0.0], [0.0, 7.0]])
-    np.testing.assert_allclose(interpolate(x, positions, (True, False)).ravel(), [13, 15, 2])
+    np.testing.assert_allclose(
+        Geometry((4, 3), (True, False)).read(x, positions).ravel(), [13, 15, 2]
+    )
 
 
 def test_look_ahead_follows_an_accelerating_flow():
