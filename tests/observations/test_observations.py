@@ -70,6 +70,7 @@ def test_interpolation_wraps_or_holds_at_the_edges():
 
 def test_look_ahead_follows_an_accelerating_flow():
     system = replace(lorenz96(size=4), velocity=lambda x: x)
-    states, positions = look_ahead(system, lambda x: x + 1, jnp.ones((4, 1)), jnp.array([0, 1, 3]))
+    x, leads = jnp.ones((4, 1)), jnp.array([0, 1, 3])
+    states, positions = look_ahead(system, lambda x: x + 1, x, leads, 3, lambda x: x)
     np.testing.assert_allclose(states[:, 0, 0], [1, 2, 4])
     np.testing.assert_allclose(positions[:, 2, 0], [2, 3.5, 9.5], rtol=1e-6)
