@@ -160,7 +160,7 @@ class Empirical:
         change = self.scale * output
         if self.shrink is None:
             return change
-        inside = self.basis.field(self.basis.coordinates(change))
+        inside = self.basis.inside(change)
         return self.shrink[0] * inside + self.shrink[1] * (change - inside)
 
     def amplitude(self, frames: Array, now: Now) -> Array:

@@ -44,6 +44,10 @@ class Modes:
         """Of the nearest field that the modes span."""
         return self.pair(self.weights * x)
 
+    def inside(self, x: Array | np.ndarray) -> Array:
+        """That nearest field."""
+        return self.field(self.coordinates(x))
+
     def variance(self, matrix: Array) -> Array:
         """The diagonal of E·matrix·Eᵀ."""
         return jnp.maximum(jnp.sum(self.field(matrix) * self.modes, 0), 0)

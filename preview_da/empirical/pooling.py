@@ -129,5 +129,5 @@ def fit_covariance(
     middles = np.arange(SEASONS if sharpness else 1) / SEASONS
     shares = np.array([_season(years, middle, sharpness) for middle in middles])
     matrix = _projected(samples, shares, windows, np.asarray(basis.weights * basis.modes))
-    remainders = samples - np.asarray(basis.field(basis.coordinates(samples)))
+    remainders = samples - np.asarray(basis.inside(samples))
     return ModeCovariance(jnp.asarray(symmetric_root(matrix)), _fit_local(remainders, periodic))

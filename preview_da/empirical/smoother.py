@@ -26,6 +26,12 @@ from preview_da.assimilation.base import Assimilator, Info
 from preview_da.empirical.forecaster import Empirical, Now
 from preview_da.empirical.modes import dot
 from preview_da.empirical.stencil import PAST
+from preview_da.observations.credibility import (
+    Credibility,
+    Departures,
+    findings_of_nothing,
+    keys_of,
+)
 from preview_da.observations.streams import Observations
 
 TANGENT_MODES = 32  # The leading modes whose errors follow the network too, at one gradient each.
@@ -48,6 +54,7 @@ class Errors(NamedTuple):
     departures: Array
     number: Array
     forced: Array
+    credibility: Credibility
 
 
 def _centred(draws: Array) -> Array:
@@ -64,7 +71,8 @@ def _begin(
     root = root if cold else root.at[:rank].set(0)
     departures = dot(_centred(jax.random.normal(key, (members, rank))), root.T)
     means = jnp.zeros((slots, *past.shape[1:])).at[:PAST].set(past)
-    return Errors(means, dot(root, root.T), departures, number, jnp.zeros_like(past))
+    credibility = Credibility.as_stated(past.shape[1:])
+    return Errors(means, dot(root, root.T), departures, number, jnp.zeros_like(past), credibility)
 
 
 def _linearised(model: Empirical, frames: Array, now: Now) -> tuple[Array, Array]:
@@ -109,21 +117,51 @@ def forecast(key: Array, model: Empirical, errors: Errors) -> Errors:
     )
 
 
-def _compressed(modes: Array, innovation: Array) -> tuple[Array, Array]:
-    """At most one report for each mode, which say the same. Both have unit errors."""
-    if len(modes) <= modes.shape[1] + 1:
-        return modes, innovation
-    triangle = jnp.linalg.qr(jnp.column_stack([modes, innovation]), mode="r")
-    return triangle[:-1, :-1], triangle[:-1, -1]
+def _compressed(reports: Array) -> tuple[Array, Array]:
+    """At most one report for each mode, which say the same.
+
+    A row of `reports` holds the modes and then the innovation, in units of its error.
+    """
+    if len(reports) > reports.shape[1]:
+        reports = jnp.linalg.qr(reports, mode="r")[:-1]
+    return reports[:, :-1], reports[:, -1]
+
+
+class Network(NamedTuple):
+    """A frame has at `most` so many reports.
+
+    Those of a field have the part `shared[*grid, field]` of their error variance in common.
+    """
+
+    most: int | None = None
+    shared: Array | None = None
+
+    def loadings(self, arrival: Observations, shape: tuple[int, ...]) -> Array:
+        """`[report, field]`: how much of each report's error is that field's common one."""
+        if self.shared is None or arrival.where is None:
+            return jnp.zeros((arrival.mask.size, 0))
+        keys = keys_of(arrival, shape)
+        loadings = jnp.where(arrival.mask.ravel(), jnp.sqrt(self.shared.ravel()[keys.spot]), 0)
+        return loadings[:, None] * jax.nn.one_hot(keys.field, shape[-1])
+
+
+def _whitened(x: Array, own: Array, common: Array) -> Array:
+    """`x[report, column]` under errors with the covariance diag(own) + common·commonᵀ.
+
+    No two columns of `common` have a report in common.
+    """
+    x, v = (each / jnp.sqrt(own)[:, None] for each in (x, common))
+    length = jnp.sqrt(1 + jnp.sum(v**2, 0))
+    return x - dot(v / (length * (1 + length)), dot(v.T, x))
 
 
 def update(
-    key: Array, model: Empirical, errors: Errors, arrival: Observations, most: int | None
-) -> Errors:
-    """Uses the newest frame's reports, of which there are at `most` so many."""
+    key: Array, model: Empirical, errors: Errors, arrival: Observations, network: Network
+) -> tuple[Errors, Array]:
+    """Uses the newest frame's reports. Also gives their `credibility.Departures.share`."""
     basis, local, phases = model.basis, model.anomalies.local, model.timeline.phases(errors.number)
     rank, newest = len(basis.modes), errors.means[0]
-    index = jnp.argsort(~arrival.mask.ravel(), stable=True)[:most]
+    index = jnp.argsort(~arrival.mask.ravel(), stable=True)[: network.most]
 
     def seen(values: Array) -> Array:
         return jnp.where(arrival.mask, values, 0).ravel()[index]
@@ -140,7 +178,10 @@ def update(
     r = jnp.where(r > 0, r, 1)
 
     size = jnp.sqrt(r + remainder)
-    rows, values = _compressed(modes / size[:, None], innovation / size)
+    common = jnp.sqrt(r)[:, None] * network.loadings(arrival, newest.shape)[index]
+    own = r - jnp.sum(common**2, 1)
+    both = _whitened(jnp.column_stack([modes, innovation]), own + remainder, common)
+    rows, values = _compressed(both)
     hp = dot(rows, errors.covariance[:rank])
     root = jnp.linalg.cholesky(dot(hp[:, :rank], rows.T) + jnp.eye(len(rows)))
     whiten = partial(solve_triangular, root, lower=True)
@@ -150,18 +191,37 @@ def update(
     def spread(z: Array) -> Array:
         return local(*jax.linear_transpose(h, newest)(z))
 
+    def covariance(z: Array) -> Array:
+        return h(spread(z)) + own * z + dot(common, dot(z, common))
+
     left = innovation - dot(modes, increments[0])
-    z, _ = cg(
-        lambda z: h(spread(z)) + r * z, left, maxiter=LOCAL_ITERATIONS, M=lambda z: z / size**2
-    )
+    z, _ = cg(covariance, left, maxiter=LOCAL_ITERATIONS, M=lambda z: z / size**2)
 
     white = _centred(jax.random.normal(key, (len(errors.departures), len(rows))))
     misfits = dot(errors.departures[:, :rank], rows.T) + white
-    return errors._replace(
+    errors = errors._replace(
         means=(errors.means + basis.field(increments)).at[0].add(spread(z)),
         covariance=errors.covariance - dot(w.T, w),
         departures=errors.departures - dot(whiten(misfits.T).T, w),
     )
+    followed = jnp.sum(dot(modes, errors.covariance[:rank, :rank]) * modes, 1) / size**2
+    share = (1 - followed).clip(0) * r / size**2
+    return errors, jnp.zeros(arrival.mask.size).at[index].set(share).reshape(arrival.mask.shape)
+
+
+def _learning_update(
+    key: Array, model: Empirical, errors: Errors, stated: Observations, network: Network
+) -> tuple[Errors, dict[str, Array]]:
+    """`update` with the errors and biases that the reports have shown, which it also gives."""
+    if stated.where is None:
+        return update(key, model, errors, stated, network)[0], findings_of_nothing(stated)
+    phases = model.timeline.phases(errors.number)
+    before = model.normals.state(errors.means[0], phases)
+    judged = errors.credibility.judged(stated, before)
+    errors, share = update(key, model, errors, judged.arrival, network)
+    after = model.normals.state(errors.means[0], phases)
+    credibility = judged.learned(Departures.of(judged.arrival, before, after, share))
+    return errors._replace(credibility=credibility), judged.findings
 
 
 def _estimate(key: Array, model: Empirical, errors: Errors, lag: int) -> Info:
@@ -178,20 +238,30 @@ def _estimate(key: Array, model: Empirical, errors: Errors, lag: int) -> Info:
 
 
 def carried_modes(
-    model: Empirical, lag: int, cold: bool = False, members: int = 0, most: int | None = None
+    model: Empirical,
+    lag: int,
+    cold: bool = False,
+    members: int = 0,
+    most: int | None = None,
+    shared: Array | None = None,
 ) -> Assimilator:
     """The smoother, which begins from a state of `model`: a known one, or a `cold` guess.
 
-    With `members` it gives so many draws, whose mean is its estimate. A frame has at `most` so many
-    reports. The diagnostic `std` is the expected error of each value.
+    With `members` it gives so many draws, whose mean is its estimate. `most` and `shared` are a
+    `Network`'s. The diagnostic `std` is the expected error of each value. It learns the reports'
+    errors and biases as it goes: see `observations.credibility`.
     """
 
     def step(key: Array, errors: Errors, window: Observations) -> tuple[Errors, Info]:
         keys = jax.random.split(key, 3)
         errors = forecast(keys[0], model, errors)
-        updated = partial(update, keys[1], model, arrival=window[0], most=most)
-        errors = jax.lax.cond(window.arrived[0], updated, lambda errors: errors, errors)
-        return errors, _estimate(keys[2], model, errors, lag)
+        errors, findings = jax.lax.cond(
+            window.arrived[0],
+            lambda: _learning_update(keys[1], model, errors, window[0], Network(most, shared)),
+            lambda: (errors, findings_of_nothing(window[0])),
+        )
+        x, diagnostics = _estimate(keys[2], model, errors, lag)
+        return errors, Info(x, diagnostics | findings)
 
     slots = max(lag + 1, PAST)
     return Assimilator(lambda key, x0: _begin(key, model, x0, slots, cold, members), step, lag=lag)

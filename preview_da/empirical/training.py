@@ -266,7 +266,7 @@ def _with_networks(
     model = _fit_network(first, model, "mean", examples, weights, recipe)
     corrections = _on_examples(Empirical.correction, model, examples)
     held, axes = _held_out(len(corrections)), tuple(range(corrections.ndim - 1))
-    inside = np.asarray(model.basis.field(model.basis.coordinates(corrections)))
+    inside = np.asarray(model.basis.inside(corrections))
     errors, shrink = examples.errors, []
     for part in inside, corrections - inside:
         weighted = weights[..., None] * part[held]

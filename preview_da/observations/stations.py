@@ -31,7 +31,7 @@ def _blocks(size: int, centres: np.ndarray, widths: np.ndarray) -> np.ndarray:
     return (abs(np.arange(size) - centres[:, None]) < widths[:, None] / 2) / widths[:, None]
 
 
-def _positions(domain: Domain, points: np.ndarray) -> np.ndarray:
+def positions_in_cells(domain: Domain, points: np.ndarray) -> np.ndarray:
     """`points[..., axis]` in cells."""
     return np.stack(
         [domain.positions(dim, points[..., i]) for i, dim in enumerate(domain.dims)], -1
@@ -121,7 +121,7 @@ def on_land(
         return np.zeros(len(points), bool)
     # An infinite level stands for NaN, no two of which are the same place.
     levels = np.nan_to_num(np.broadcast_to(levels, len(points)), nan=np.inf)
-    places = _positions(system.domain, points), np.broadcast_to(widths, points.shape)
+    places = positions_in_cells(system.domain, points), np.broadcast_to(widths, points.shape)
     distinct, index = np.unique(
         np.column_stack([*places, fields, levels]), axis=0, return_inverse=True
     )
@@ -152,7 +152,7 @@ def at_stations(
     """
     domain, ndim = system.domain, len(system.domain.shape)
     seen = ~np.isnan(values)
-    positions = _positions(domain, np.broadcast_to(points, (*values.shape, ndim)))
+    positions = positions_in_cells(domain, np.broadcast_to(points, (*values.shape, ndim)))
     fields, widths = np.broadcast_to(fields, values.shape), np.broadcast_to(widths, positions.shape)
     levels = np.broadcast_to(levels, values.shape)
     weights = _weights(system, positions[seen], fields[seen], widths[seen], levels[seen])

@@ -53,6 +53,11 @@ class Observations:
             return np.broadcast_to(np.arange(self.mask.shape[-1]), self.mask.shape)
         return self.places["weights"][-1].argmax(-1)
 
+    @property
+    def where(self) -> Any:
+        """The positions of the values, from `places` or else `positions`. It may be None."""
+        return self.positions if self.places is None else self.places.get("positions")
+
     def map(self, f: Callable[[Any], Any]) -> "Observations":
         """Applies `f` to the arrays that have a time axis."""
         timed = {name: getattr(self, name) for name in ("values", "mask", "noise_std", "places")}

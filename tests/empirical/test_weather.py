@@ -8,7 +8,7 @@ import xarray as xr
 
 import preview_da
 from preview_da.empirical.pooling import taper_windows
-from preview_da.empirical.smoother import _compressed
+from preview_da.empirical.smoother import _compressed, _whitened
 from preview_da.empirical.timeline import timeline_of
 
 SIZE, FRAMES, TESTED, NOISE, STATIONS = 16, 3000, 240, 0.3, [1, 6, 10, 14]
@@ -167,8 +167,16 @@ def test_the_windows_make_a_gaussian_taper():
 
 
 def test_many_reports_compress_to_the_same_information():
-    modes, values = np.split(np.random.default_rng(0).normal(size=(40, 6)), [5], 1)
-    rows, said = jax.device_get(_compressed(modes, values[:, 0]))
+    reports = np.random.default_rng(0).normal(size=(40, 6))
+    (modes, values), (rows, said) = np.split(reports, [5], 1), jax.device_get(_compressed(reports))
     assert rows.shape == (5, 5)
     np.testing.assert_allclose(rows.T @ rows, modes.T @ modes, atol=1e-4)
     np.testing.assert_allclose(rows.T @ said, modes.T @ values[:, 0], atol=1e-4)
+
+
+def test_whitening_inverts_a_covariance_with_a_common_part():
+    rng = np.random.default_rng(0)
+    own, common = rng.uniform(0.1, 2, 12), np.eye(3)[rng.integers(3, size=12)] * rng.random((12, 1))
+    root = np.asarray(_whitened(np.eye(12), own, common))
+    inverse = np.linalg.inv(np.diag(own) + common @ common.T)
+    np.testing.assert_allclose(root.T @ root, inverse, atol=1e-4)

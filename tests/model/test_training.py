@@ -11,6 +11,8 @@ import xarray as xr
 import preview_da
 from preview_da import InputError, Model, Simulation
 from preview_da.io import weights
+from preview_da.io.observations import open_reports
+from preview_da.model import stations
 from preview_da.settings.training import Data, Split
 
 UNTRAINED = {
@@ -90,3 +92,18 @@ def test_past_reports_give_each_station_its_bias_and_error(stored):
     used = pd.read_csv("table.csv").sort_values(["time", "x"])
     np.testing.assert_allclose(used.error[:3], error, rtol=0.15)
     np.testing.assert_allclose(table.h.values[3 * 140 :][:3] - used.value[:3], bias, atol=0.08)
+
+
+def test_past_reports_give_a_seasonal_bias_and_the_error_that_stations_share(stored):
+    record, rng = xr.load_dataset("basin/record.nc"), np.random.default_rng(0)
+    record["time"] = pd.date_range("2001-01-01", periods=160, freq="5D")
+    bias = np.cos(2 * np.pi * record.time.dt.dayofyear.values / 365)[:, None]
+    errors = 0.6**0.5 * rng.normal(size=(160, 1)) + 0.4**0.5 * rng.normal(size=(160, 4))
+    table = (record.h[:, [2, 5, 8, 13]] + bias + errors).to_dataframe().reset_index()
+    stages = trained(record, table).stages
+    shared = stations.shared_errors(stages)[:, 0]
+    np.testing.assert_allclose(shared, 0.6 * np.isin(range(len(shared)), [2, 5, 8, 13]), atol=0.1)
+    reports = open_reports(table, stages.system.domain)
+    removed = reports.body.table.value - stations.corrected(stages, reports).body.table.value
+    assert np.corrcoef(removed, bias.repeat(4))[0, 1] > 0.9
+    assert removed.std() == pytest.approx(0.73 * bias.std(), rel=0.25)
