@@ -15,16 +15,16 @@ class Memory(NamedTuple):
     """How a policy carries a pytree from frame to frame.
 
     init(x0) -> memory
-    update(memory, preview, window) -> memory, after the frame that `window` begins with
+    update(memory, preview, window, made) -> (memory, info), once the step has `made` its `Info`
     """
 
     init: Callable[[Array], Any]
-    update: Callable[[Any, Any, Observations], Any]
+    update: Callable[[Any, Any, Observations, Info], tuple[Any, Info]]
 
 
 SINCE_ARRIVAL = Memory(
     lambda x0: jnp.zeros((), "int32"),
-    lambda frames, preview, window: jnp.where(window.arrived[0], 0, frames + 1),
+    lambda frames, preview, window, made: (jnp.where(window.arrived[0], 0, frames + 1), made),
 )
 """The simplest memory: how many frames have been made since the last arrival."""
 
@@ -32,7 +32,10 @@ SINCE_ARRIVAL = Memory(
 class Policy(NamedTuple):
     """`survey(context, window, memory) -> preview` once a frame, then `control` each substep.
 
-    `visible` hides the arrivals past that lead, for a look-ahead that is traced.
+    `visible` hides the arrivals past that lead, for a look-ahead that is traced. A policy with a
+    `lag` keeps its preview in its memory: it is shown each arrival once, makes the frame that many
+    frames before it, and always acts. `steered` makes the sampler that it acts on, from the
+    forecaster's.
     """
 
     survey: Callable[[Any, Observations, Any], Any]
@@ -41,6 +44,8 @@ class Policy(NamedTuple):
     lookahead: int
     visible: Array | None = None
     memory: Memory = SINCE_ARRIVAL
+    lag: int | None = None
+    steered: Callable[[Sampler], Sampler] = lambda sampler: sampler
 
 
 class ControlState(NamedTuple):
@@ -57,6 +62,8 @@ def preview_control(sampler: Sampler, policy: Policy) -> Assimilator:
     `jit` drops when nothing uses it.
     """
 
+    steered = policy.steered(sampler)
+
     def init(key: Array, x0: Array) -> ControlState:
         return ControlState(x0, policy.memory.init(x0))
 
@@ -65,12 +72,15 @@ def preview_control(sampler: Sampler, policy: Policy) -> Assimilator:
             window = window.only(jnp.arange(window.frames) <= policy.visible)
 
         def control(*inputs: Any) -> Array:
-            return jnp.where(window.arrived.any(), policy.control(*inputs), 0)
+            return jnp.where(
+                window.arrived.any() | (policy.lag is not None), policy.control(*inputs), 0
+            )
 
-        context = sampler.prepare(state.x)
+        context = steered.prepare(state.x)
         preview = policy.survey(context, window, state.memory)
-        x, energy = draw(key, controlled(sampler, control, policy.gamma), (context, preview))
-        info = Info(x, {"energy": energy.sum(), "prior": draw(key, sampler, context)[0]})
-        return ControlState(x, policy.memory.update(state.memory, preview, window)), info
+        x, energy = draw(key, controlled(steered, control, policy.gamma), (context, preview))
+        made = Info(x, {"energy": energy.sum(), "prior": draw(key, sampler, context)[0]})
+        memory, info = policy.memory.update(state.memory, preview, window, made)
+        return ControlState(info.x, memory), info
 
-    return Assimilator(init, step, policy.lookahead)
+    return Assimilator(init, step, policy.lookahead, policy.lag or 0)

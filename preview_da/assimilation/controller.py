@@ -18,8 +18,10 @@ from jax import Array
 
 from preview_da.assimilation.control import Policy
 from preview_da.assimilation.innovations import Innovations, innovations
+from preview_da.errors import InputError
 from preview_da.generative.backbone import Backbone, Context, Forecasting
 from preview_da.generative.sampler import MAX_LOG_SNR, Level
+from preview_da.memory.policy import remembering
 from preview_da.networks.controller import ControlNet
 from preview_da.observations.preview import Preview, look_ahead, nearest
 from preview_da.observations.streams import Observations
@@ -30,10 +32,8 @@ from preview_da.systems.base import identity
 LONGEST_WAIT = 16  # Frames since the last arrival. Training meets no longer wait.
 LEAST_ERROR = 0.3  # Of a value in the first analysis, relative to the innovations.
 # These bring the networks' scalars and channels to order one.
-FRAME, QUEUE_PLACE = (
-    1 / 4,
-    2,
-)  # A frame's worth, and how many frames a place in the queue counts as.
+FRAME = 1 / 4
+QUEUE_PLACE = 2  # The frames that a place in the queue counts as.
 LOG_SIZE, LOG_DENSITY, LOG_NOISE = 1 / 3, 1 / 4, 1 / 8
 MOST_LOG_NOISE = 12
 INCREMENT_GAIN = 3
@@ -206,27 +206,36 @@ class Pipeline:
 
 def _network(design: Design, backbone: Backbone) -> ControlNet:
     domain = backbone.system.domain
-    widths = design.reader_widths, design.planner_widths, design.head_width
-    return ControlNet(len(domain.fields), domain.basis, design.patterns, *widths)
+    return ControlNet(len(domain.fields), domain.basis, design)
 
 
 @flax.struct.dataclass
 class Controller:
-    """A pytree whose leaves are the weights: pass it to `jit` as an argument."""
+    """A pytree whose leaves are the weights: pass it to `jit` as an argument.
+
+    If its design `remembers`, its policy is that of `memory.policy`.
+    """
 
     params: Any
     design: Design = flax.struct.field(pytree_node=False)
 
     def policy(
-        self, forecaster: Forecasting, lookahead: int | Array | None = None, training: bool = False
+        self,
+        forecaster: Forecasting,
+        lookahead: int | Array | None = None,
+        training: bool = False,
+        first_error: Array | float = 0.0,
     ) -> Policy:
         """`lookahead` shortens the design's, down to 0 for filtering. It may be traced.
 
         For `training`, gradients leave out the forecasts to future arrivals, the previous control,
         the innovations' size and the state behind the covariance. Otherwise they are exact.
+        A controller that remembers is told the first state's RMS error, in deviations.
         """
         design, backbone = self.design, forecaster.backbone()
         horizon = design.lookahead if lookahead is None else lookahead
+        if design.remembers:
+            return remembering(self.params, design, backbone, horizon, training, first_error)
         hold = jax.lax.stop_gradient if training else identity
         stages = Pipeline(
             _network(design, backbone).bind(self.params), design, backbone, horizon, hold
@@ -237,7 +246,9 @@ class Controller:
 
 
 def init_controller(key: Array, design: Design, forecaster: Forecasting) -> Controller:
-    """A controller whose control is zero."""
+    """A controller whose control is zero. One that remembers needs data: see `train_controller`."""
+    if design.remembers:
+        raise InputError("a controller that remembers is made by train_controller")
     backbone = forecaster.backbone()
     x = np.zeros(backbone.system.domain.state_shape, "float32")
     window = jax.tree.map(jnp.asarray, Task(False, 1, 1).observe(x[None]))

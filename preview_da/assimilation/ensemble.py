@@ -69,8 +69,7 @@ def gaspari_cohn(r: Array) -> Array:
 def _taper(ensemble: Ensemble, grid: tuple[int, ...], seen: Observations) -> Array:
     if ensemble.patch is None:
         return jnp.ones((1, seen.mask.size))
-    positions = seen.positions if seen.places is None else seen.places.get("positions")
-    if positions is None:
+    if (positions := seen.where) is None:
         raise InputError("localisation needs the observations' positions: or set patch=None")
     positions = positions.reshape(-1, len(grid))
     corners = np.meshgrid(*(np.arange(0, size, ensemble.patch) for size in grid), indexing="ij")
@@ -80,7 +79,7 @@ def _taper(ensemble: Ensemble, grid: tuple[int, ...], seen: Observations) -> Arr
     return gaspari_cohn(distances / ensemble.half_width)
 
 
-def _combine(weights: Array, anomalies: Array, patch: int | None) -> Array:
+def combine(weights: Array, anomalies: Array, patch: int | None) -> Array:
     """Σᵢ anomalies[frame, i]·weights[patch, i, j], each cell with its own patch's weights."""
     if patch is None:
         return jnp.einsum("ij,ti...->tj...", weights[0], anomalies)
@@ -116,7 +115,7 @@ def ensemble_smoother(
         mean = frames.mean(1, keepdims=True)
         with jax.default_matmul_precision("highest"):
             weights = transform(key, Local(innovation[:, None] - misfits, innovation, taper))
-            frames = mean + _combine(weights, frames - mean, ensemble.patch)
+            frames = mean + combine(weights, frames - mean, ensemble.patch)
         centre = frames[-1].mean(0)
         return frames.at[-1].set(centre + ensemble.inflation * (frames[-1] - centre))
 

@@ -21,7 +21,8 @@ class Innovations(NamedTuple):
 
     spread      how far each value moves when the fields move by their deviations
     project     H, and `pull_back` its transpose
-    lift        values -> the grid, weighted by their precision and keeping their magnitude
+    place       values -> the grid, keeping their magnitude
+    lift        the same, weighted by their precision
     coverage    ones, lifted
     precision   of a typical value, from 1 if it is exact down to 0
     """
@@ -31,6 +32,7 @@ class Innovations(NamedTuple):
     spread: Array
     project: Callable[[Array], Array]
     pull_back: Callable[[Array], Array]
+    place: Callable[[Array], Array]
     lift: Callable[[Array], Array]
     coverage: Array
     precision: Array
@@ -69,8 +71,11 @@ def innovations(
     precision = jnp.maximum(weights.sum(), TINY) / jnp.maximum(arrival.mask.sum(), 1)
     peak = jnp.maximum(jnp.abs(pull_back(arrival.mask.astype(x.dtype))).max(), TINY)
 
+    def place(values: Array) -> Array:
+        return pull_back(values) / peak
+
     def lift(values: Array) -> Array:
-        return pull_back(weights / precision * values) / peak
+        return place(weights / precision * values)
 
     coverage = lift(jnp.ones(arrival.mask.shape))
-    return Innovations(arrival, x, spread, project, pull_back, lift, coverage, precision)
+    return Innovations(arrival, x, spread, project, pull_back, place, lift, coverage, precision)

@@ -14,6 +14,7 @@ from preview_da.assimilation.stationary import Climate
 from preview_da.assimilation.tracking import judge, pull
 from preview_da.generative.backbone import Forecasting
 from preview_da.generative.sampler import draw
+from preview_da.memory.members import with_members
 from preview_da.observations.quality import screened, value_scale
 from preview_da.observations.streams import Observations
 from preview_da.settings.training import Sampling
@@ -69,10 +70,14 @@ def operational(
     Given the `climate`, an arrival that finds the forecast off track corrects it by optimal
     interpolation with the covariance of the states, from where the controller takes over again.
 
-    The diagnostics of each frame are those of `tracking.Verdict.summary`, and the `pull`.
+    The diagnostics of each frame are those of `tracking.Verdict.summary`, and the `pull`. A policy
+    that remembers recovers and judges by itself, and a member is a draw of its error modes.
     """
     backbone = forecaster.backbone(steps=steps, eta=eta, **sampling)
     sampler, around = backbone.sampler, backbone.around
+    if policy.lag is not None:
+        method = preview_control(sampler, policy)
+        return with_members(method, None) if member else method
 
     def step(key: Array, state: State, window: Observations) -> tuple[State, Info]:
         context = sampler.prepare(state.x)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from preview_da.observations.streams import Observations, Stream
 from preview_da.parallel import compile_everywhere, map_over_cluster, share
 
 MAX_CHUNK = 128  # Frames in one call of the compiled scan.
+OF_REPORTS = ("learned_error", "learned_bias")
 MAX_BATCH = 32  # Trajectories in one call on an accelerator.
 
 
@@ -26,7 +27,8 @@ class Result:
     `diagnostics[name][sample, member, frame]` are those of the method's that are scalars, and
     its `std`, which has the shape of one member's states.
     `memory_bytes` is the size of the compiled program's buffers for one trajectory. `kept` is the
-    method's own state `[sample, run]` at the frame that was asked for.
+    method's own state `[sample, run]` at the frame that was asked for. `findings` are the
+    diagnostics `OF_REPORTS`, which follow the steps, and so run ahead of the states by the lag.
     """
 
     states: np.ndarray
@@ -35,6 +37,7 @@ class Result:
     sampling_seconds: float = 0.0
     memory_bytes: int = 0
     kept: Any = None
+    findings: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def join(chunks: Sequence[Result]) -> Result:
@@ -177,7 +180,7 @@ class Runner:
         scalars = {
             name: rows[None]
             for name, rows in diagnostics.items()
-            if rows.ndim == 1 or name == "std"
+            if rows.ndim == 1 or name in ("std", *OF_REPORTS)
         }
         return state, (x.swapaxes(0, 1) if self.ensemble else x[None], scalars)
 
@@ -237,9 +240,10 @@ class Runner:
             outputs = map_over_cluster(partial(run, seen, start), len(seeds))
             seconds = time.perf_counter() - clock
             rows, kept = batches.gather(outputs)
+            findings = {name: rows[1].pop(name)[:, 0, 0] for name in OF_REPORTS if name in rows[1]}
             x, diagnostics = jax.tree.map(partial(_by_member, chunking.wanted(start)), rows)
             _check_finite(x, origin + max(start - chunking.lag, 0))
-            yield Result(x, diagnostics, compiling, seconds, memory, kept)
+            yield Result(x, diagnostics, compiling, seconds, memory, kept, findings)
 
     def __call__(self, *arguments: Any, **options: Any) -> Result:
         """All of `chunks` at once."""

@@ -37,7 +37,8 @@ class Verdict(NamedTuple):
         return counts | {"innovation": self.innovation, "off_track": self.off_track}
 
 
-def _limit(backbone: Backbone) -> Array:
+def off_track_limit(backbone: Backbone) -> Array:
+    """The misfit in deviations beyond which a forecast is off track."""
     if backbone.tolerance is not None:
         return backbone.tolerance
     return jnp.clip(RANDOM_MISSES * backbone.usual_miss, OFF_TRACK, 1)
@@ -46,7 +47,7 @@ def _limit(backbone: Backbone) -> Array:
 def pull(backbone: Backbone, forecast: Array, analysis: Array) -> Array:
     """How far `analysis` lies from `forecast`, where 1 is as far as off track."""
     change = (analysis - forecast) / backbone.scales.state
-    return jnp.sqrt(jnp.mean(change**2)) / _limit(backbone) * (backbone.around is not None)
+    return jnp.sqrt(jnp.mean(change**2)) / off_track_limit(backbone) * (backbone.around is not None)
 
 
 def judge(backbone: Backbone, arrival: Observations, forecast: Array) -> Verdict:
@@ -57,7 +58,7 @@ def judge(backbone: Backbone, arrival: Observations, forecast: Array) -> Verdict
     used = arrival.mask.sum()
     innovation = jnp.sqrt(jnp.sum((arrival.innovation(forecast) / scale) ** 2) / used)
     misfit = jnp.where(2 * used < offered, jnp.inf, unexplained(arrival, forecast, scale))
-    return Verdict(arrival.mask, offered, innovation, misfit, misfit > _limit(backbone))
+    return Verdict(arrival.mask, offered, innovation, misfit, misfit > off_track_limit(backbone))
 
 
 class Streaks(NamedTuple):

@@ -19,6 +19,7 @@ from preview_da.generative.sampler import MAX_LOG_SNR, Level, Sampler, as_transi
 from preview_da.systems.base import System
 from preview_da.transitions import Transition
 
+ROUNDING = 1e-6  # Deviations. The least noise, without which an exact model's draws never part.
 DRAWS = 4  # Of a random forecaster, under fixed keys, behind its mean forecast.
 
 
@@ -28,6 +29,13 @@ class Dynamics:
 
     step: Transition | Sampler
     system: System
+
+    @classmethod
+    def exact(cls, system: System) -> "Dynamics":
+        """The system's own simulator."""
+        if system.simulator is None:
+            raise InputError("the core 'exact' needs a system with a simulator")
+        return cls(system.simulator.transition, system)
 
     @property
     def _state(self) -> jax.ShapeDtypeStruct:
@@ -89,6 +97,12 @@ class Given:
     bias: Array | None
     dynamics: Dynamics = flax.struct.field(pytree_node=False)
 
+    @classmethod
+    def restored(cls, arrays: dict[str, Any], dynamics: Dynamics) -> "Given":
+        """From its leaves, in dictionaries as a weight file has them."""
+        measured = arrays["noise"], arrays["allowance"], arrays.get("bias")
+        return cls(Scales(**arrays["scales"]), *measured, dynamics)
+
     @property
     def system(self) -> System:
         """What it forecasts."""
@@ -111,7 +125,9 @@ class Given:
         return self._context(x, mean, _Own(mean, theirs))
 
     def _latent(self, key: Array, drawn: Array, context: Context) -> Array:
-        noise = self.noise * jax.random.normal(key, drawn.shape)
+        noise = jnp.maximum(self.noise, ROUNDING * self.scales.state) * jax.random.normal(
+            key, drawn.shape
+        )
         return self.system.masked(drawn - context.own.mean + noise) / self.scales.residual
 
     def _finish(self, z: Array, context: Context) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from preview_da.errors import InputError
-from preview_da.generative.backbone import Scales, describe
+from preview_da.generative.backbone import Backbone, Scales, describe
 from preview_da.networks.spectral import QuadraticDynamics
 from preview_da.networks.unet import UNet
 from preview_da.settings.training import Architecture
@@ -16,6 +16,7 @@ from preview_da.systems.base import System
 from preview_da.transitions import block_mean, block_repeat
 
 Step = Callable[[Array], Array]
+SKETCH_GRID = 0.75  # Of the cells along each axis. With half, vortices are not resolved.
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,18 @@ class Spectral(MeanModel):
         dynamics, scales = self._dynamics, self.scales
         c: Any = dynamics.apply(self.params["core"], self.system.static_channels)
         return lambda x: scales.centre + scales.state * dynamics.advance(c, scales.normalise(x))
+
+
+def sketch_of(core: Any, backbone: Backbone, steps: int) -> Step:
+    """The spectral `core` on a coarser grid and in fewer `steps`.
+
+    It follows the differences between nearby states to about a tenth, at a tenth of the cost.
+    """
+    system, scales, grid = backbone.system, backbone.scales, backbone.system.domain.shape
+    latent = tuple(round(size * SKETCH_GRID) for size in grid)
+    dynamics = QuadraticDynamics(len(system.domain.fields), grid, latent, steps)
+    c: Any = dynamics.apply(core, system.static_channels)
+    return lambda x: scales.centre + scales.state * dynamics.advance(c, scales.normalise(x))
 
 
 class Solver(MeanModel):

@@ -13,7 +13,13 @@ if TYPE_CHECKING:  # Loading weights should not wait for xarray.
 
 # Version 1 of weights left these out of a section while they had these values.
 _LEFT_OUT_OF_1 = {
+    "controller.curriculum.noise_std": 0.0,
+    "controller.design.half_width": 32.0,
+    "controller.design.latent": 0,
+    "controller.design.modes": 0,
     "controller.design.patterns": 0,
+    "controller.design.reader_blocks": 1,
+    "controller.design.sketch_steps": 0,
     "controller.start": "",
     "flow.design.cells": 0.0,
     "flow.design.compact": False,

@@ -12,6 +12,7 @@ from preview_da.errors import InputError
 from preview_da.generative.backbone import Forecasting, Scales
 from preview_da.generative.flow import Flow, FlowDesign, init_flow
 from preview_da.generative.forecaster import Forecaster, resolved
+from preview_da.generative.given import Dynamics, Given
 from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
 from preview_da.io.weights import SHIPPED, WeightFile, digest, weights_in
 from preview_da.settings.training import Architecture
@@ -33,10 +34,12 @@ def _its_basis(file: WeightFile, system: System) -> Basis:
     return Basis(shape, (True,) * len(shape)) if wraps else system.domain.basis
 
 
-def load_forecaster(file: WeightFile, system: System) -> Forecaster:
-    """From a weight file of the kind "forecaster"."""
+def load_forecaster(file: WeightFile, system: System) -> Any:
+    """From a weight file of the kind "forecaster". The core "exact" gives a `Given`."""
     architecture = Architecture(**_section(file, "forecaster", "architecture"))
     stored = file.nested()
+    if architecture.core == "exact":
+        return Given.restored(stored, Dynamics.exact(system))
     scales = Scales(**stored["scales"])
     if scales.centre.shape != (len(system.domain.fields),):
         raise InputError(f"{file.path} holds the weights of another network")
@@ -94,7 +97,7 @@ def shipped(
 ) -> tuple[Forecaster, Controller]:
     """The package's forecaster and controller for a system.
 
-    That is "kolmogorov", "kuramoto_sivashinsky" or "stochastic_navier_stokes".
+    That is "kolmogorov", "kuramoto_sivashinsky", "lorenz96" or "stochastic_navier_stokes".
 
     The `general` controller takes any observing network. Where it is the only one, it is returned
     either way.
@@ -108,7 +111,7 @@ def shipped(
                 for other in weights_in(SHIPPED, "controller")
                 if other.record["settings"]["forecaster_hash"] == file.record["hash"]
             }
-            if chosen := controllers.get(general, controllers.get(True)):
+            if chosen := controllers.get(general, next(iter(controllers.values()), None)):
                 forecaster = load_forecaster(file, make_system(**settings))
                 return forecaster, load_controller(chosen, forecaster)
     raise InputError(f"no weights are shipped for {system!r} with {hybrid=} and {general=}")

@@ -8,9 +8,10 @@ from jax import Array
 
 from preview_da.basis import Basis
 from preview_da.networks.convolution import Conv
-from preview_da.networks.increment import Increment
+from preview_da.networks.increment import Patterns
 from preview_da.networks.precision import Dense
 from preview_da.networks.unet import Embedding, UNet, film, fold, unfold
+from preview_da.settings.training import Design
 
 
 class Head(nn.Module):
@@ -44,10 +45,7 @@ class ControlNet(nn.Module):
 
     fields: int
     basis: Basis
-    patterns: int
-    reader_widths: tuple[int, ...]
-    planner_widths: tuple[int, ...]
-    head_width: int
+    design: Design
 
     @property
     def readings(self) -> int:
@@ -55,16 +53,18 @@ class ControlNet(nn.Module):
         return 2 * self.fields
 
     def setup(self) -> None:
-        periodic = self.basis.periodic
-        self.solver = Increment(self.fields, self.patterns, self.basis)
-        self.reader = UNet(self.readings, self.reader_widths, periodic, gain=0.5)
-        self.planner = UNet(self.fields, self.planner_widths, periodic)
+        design, periodic = self.design, self.basis.periodic
+        self.solver = Patterns(self.fields, design.patterns, self.basis)
+        self.reader = UNet(
+            self.readings, design.reader_widths, periodic, design.reader_blocks, gain=0.5
+        )
+        self.planner = UNet(self.fields, design.planner_widths, periodic)
         self.gate = nn.Sequential([Embedding(), Dense(1, kernel_init=nn.initializers.zeros)])
-        self.header = Head(self.fields, self.head_width, periodic)
+        self.header = Head(self.fields, design.head_width, periodic)
 
-    def solve(self, *inputs: Any) -> tuple[Array, Array]:
-        """An arrival's increment under the learned covariance. See `Increment`."""
-        return self.solver(*inputs)
+    def solve(self, state: Array, scalars: Array, *equations: Any) -> tuple[Array, Array]:
+        """An arrival's increment under the learned covariance. See `Root.solve`."""
+        return self.solver(state, scalars).solve(*equations)
 
     def read(self, x: Array, scalars: Array) -> Array:
         """One arrival's message."""
@@ -73,7 +73,7 @@ class ControlNet(nn.Module):
     def plan(self, x: Array, scalars: Array, increment: Array) -> Array:
         """With `patterns`, the nearest arrival's `increment` may pass straight on."""
         plan = self.planner(x, scalars)
-        return plan + self.gate(scalars) * increment if self.patterns else plan
+        return plan + self.gate(scalars) * increment if self.design.patterns else plan
 
     def head(self, z: Array, plan: Array, u_prev: Array, scalars: Array) -> Array:
         """The control at one substep."""

@@ -8,12 +8,14 @@ increment is solved for, so no network has to learn how to weigh a set of observ
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from preview_da.basis import Basis, mix
 from preview_da.geometry import Geometry
@@ -46,21 +48,43 @@ def _slopes(x: Array, periodic: tuple[bool, ...]) -> list[Array]:
     return [jnp.asarray(jnp.gradient(padded, axis=axis))[inner] for axis in range(len(periodic))]
 
 
-def _conjugate_gradients(product: Callable[[Array], Array], b: Array) -> Array:
-    """A fixed number of steps, so that the gradient is that of what is really computed."""
+def conjugate_gradients(product: Callable[[Any], Any], target: Any, steps: int) -> Any:
+    """The pytree v with v + product(v) = target.
+
+    The steps are fixed, so that the gradient is that of what is really computed.
+    """
+    b, unravel = ravel_pytree(target)
 
     def step(carry: tuple, _: None) -> tuple[tuple, None]:
         v, r, direction = carry
-        image, square = product(direction), jnp.sum(r * r) + 1e-9
+        image = direction + ravel_pytree(product(unravel(direction)))[0]
+        square = jnp.sum(r * r) + 1e-9
         length = square / (jnp.sum(direction * image) + 1e-9)
         r = r - length * image
         return (v + length * direction, r, r + jnp.sum(r * r) / square * direction), None
 
-    return jax.lax.scan(step, (jnp.zeros_like(b), b, b), length=ITERATIONS)[0][0]
+    return unravel(jax.lax.scan(step, (jnp.zeros_like(b), b, b), length=steps)[0][0])
 
 
-class Increment(nn.Module):
-    """Minimises ½|v|² + ½|d − H·L·v|²_R. `scalars` set the size and the reach of each pattern."""
+class Root(NamedTuple):
+    """L as `spread`, its transpose `gather`, and the `amplitudes` that v stands for."""
+
+    spread: Callable[[Array], Array]
+    gather: Callable[[Array], Array]
+    amplitudes: Callable[[Array], Array]
+
+    def solve(self, pull: Array, normal: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """The increment that minimises ½|v|² + ½|d − H·L·v|²_R, and its amplitudes.
+
+        `pull` is HᵀR⁻¹d, and `normal` is HᵀR⁻¹H.
+        """
+        spread, gather, amplitudes = self
+        v = conjugate_gradients(lambda v: gather(normal(spread(v))), gather(pull), ITERATIONS)
+        return spread(v), amplitudes(v)
+
+
+class Patterns(nn.Module):
+    """L for a state. `scalars` set the size and the reach of each pattern."""
 
     fields: int
     patterns: int
@@ -88,10 +112,7 @@ class Increment(nn.Module):
         return jnp.moveaxis(deviations / norms, -1, 0)
 
     @nn.compact
-    def __call__(
-        self, state: Array, scalars: Array, pull: Array, normal: Callable[[Array], Array]
-    ) -> tuple[Array, Array]:
-        """The increment and its amplitudes, given HᵀR⁻¹d as `pull`, and HᵀR⁻¹H as `normal`."""
+    def __call__(self, state: Array, scalars: Array) -> Root:
         basis, embedding = self.basis, Embedding()(scalars)
         channels = jnp.concatenate([state / 4, *_slopes(state, basis.periodic)], -1)
         patterns = 0.15 * film(Dense(self.patterns * self.fields)(4 * channels), embedding)
@@ -107,5 +128,6 @@ class Increment(nn.Module):
             x = jnp.moveaxis(basis.field(mix(spectrum.swapaxes(0, 1), basis.modes(x))), -1, 0)
             return deviations * _along_axes([matrix.T for matrix in waves], mix(patterns, x))
 
-        v = _conjugate_gradients(lambda v: v + gather(normal(spread(v))), gather(pull))
-        return spread(v), jnp.moveaxis(_along_axes(waves, deviations * v), 0, -1)
+        return Root(
+            spread, gather, lambda v: jnp.moveaxis(_along_axes(waves, deviations * v), 0, -1)
+        )

@@ -18,12 +18,18 @@ and all results must have the same shapes.
 
 MAX_NOISE = 0.3  # Of a field's deviation.
 MAX_GAP = 8
+POOR_STATIONS, POOR_GAP = (10, 250), 30
 TASKS = ("masked_s2", "masked_s4", "masked_s4", "downsample_x2", "downsample_x4")
 
 
-def regular(task: Task, rows: tuple[int, ...]) -> Observer:
+def regular(task: Task, rows: tuple[int, ...], noise_std: float = 0.0) -> Observer:
     """The observer that always gives `task`'s pattern, padded to `rows`."""
-    return lambda seed, truth, start: task.observe(truth, rows=rows, start=start)
+
+    def observe(seed: Sequence[int], truth: np.ndarray, start: int) -> Observations:
+        rng = np.random.default_rng([*seed, start]) if noise_std else None
+        return task.observe(truth, noise_std, rng, rows, start)
+
+    return observe
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -90,6 +96,34 @@ def random_network(system: System, deviation: np.ndarray) -> Observer:
             seen = visible & (rng.random(visible.shape) < share if moving else fixed)
             exact = apply_along_axes(matrices, truth[row : row + 1])[0]
             values[row] = np.where(seen, exact + std * rng.standard_normal(seen.shape), np.nan)
+        return on_grid(matrices, values, std)
+
+    return observe
+
+
+def poor_network(system: System, deviation: np.ndarray) -> Observer:
+    """A few fixed stations, perhaps in only half of the domain, and now and then a long gap."""
+    domain, valid = system.domain, True if system.valid is None else system.valid
+    matrices, cells = [np.eye(size) for size in domain.shape], int(np.prod(domain.shape))
+
+    def observe(seed: Sequence[int], truth: np.ndarray, start: int) -> Observations:
+        rng = np.random.default_rng([*seed, 0])
+        std = deviation * MAX_NOISE * min(rng.lognormal(-1.2, 0.6), 1)
+        count, seen = (
+            _log_uniform(rng, *np.minimum(POOR_STATIONS, cells / 3)),
+            np.ones(domain.shape),
+        )
+        if rng.random() < 0.4:
+            axis = rng.integers(seen.ndim)
+            np.moveaxis(seen, axis, 0)[: domain.shape[axis] // 2] = 0
+            seen, count = np.roll(seen, rng.integers(domain.shape[axis]), axis), 2 * count
+        stations = (rng.random(seen.shape) * seen.sum() < count * seen)[..., None] & valid
+        gaps = np.full(1024, rng.choice([1, 1, 1, 2, 4]))
+        gaps = np.where(rng.random(1024) < gaps / 200, rng.integers(1, POOR_GAP + 1, 1024), gaps)
+        values = np.full(truth.shape, np.nan, "float32")
+        for row in np.flatnonzero(np.isin(start + 1 + np.arange(len(truth)), np.cumsum(gaps))):
+            noise = np.random.default_rng([*seed, start + 1 + int(row)]).normal(size=truth[0].shape)
+            values[row] = np.where(stations, truth[row] + std * noise, np.nan)
         return on_grid(matrices, values, std)
 
     return observe

@@ -36,6 +36,23 @@ def furthest_lead(observations: Observations | Stream, reach: int, count: int = 
     return int(min(reach, np.max(arrivals - previous - 1, initial=0)))
 
 
+def drifted(system: System, x: Array, following: Array, positions: Array) -> Array:
+    """Where the flow carries `positions` in the frame from `x` to `following`."""
+    if system.velocity is None:
+        return positions
+    ends = jnp.concatenate([system.velocity(x), system.velocity(following)], -1)
+
+    def velocity(time: Array, positions: Array) -> Array:
+        start, end = jnp.split(system.domain.geometry.read(ends, positions), 2, -1)
+        return (1 - time) * start + time * end
+
+    def midpoint_rule(i: Array, positions: Array) -> Array:
+        halfway = positions + velocity(i / 2, positions) / 4
+        return positions + velocity(i / 2 + 0.25, halfway) / 2
+
+    return jax.lax.fori_loop(0, 2, midpoint_rule, positions)
+
+
 def look_ahead(
     system: System,
     mean: Callable[[Array], Array],
@@ -54,19 +71,7 @@ def look_ahead(
     def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x, positions = carry
         following = mean(x)
-        if system.velocity is None:
-            return following, positions
-        ends = jnp.concatenate([system.velocity(x), system.velocity(following)], -1)
-
-        def velocity(time: Array, positions: Array) -> Array:
-            start, end = jnp.split(geometry.read(ends, positions), 2, -1)
-            return (1 - time) * start + time * end
-
-        def midpoint_rule(i: Array, positions: Array) -> Array:
-            halfway = positions + velocity(i / 2, positions) / 4
-            return positions + velocity(i / 2 + 0.25, halfway) / 2
-
-        return following, jax.lax.fori_loop(0, 2, midpoint_rule, positions)
+        return following, drifted(system, x, following, positions)
 
     def frame(carry: tuple[Array, Array], lead: Array) -> tuple:
         carry = jax.lax.cond(lead <= leads.max(), advance, lambda carry: carry, carry)

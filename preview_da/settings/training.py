@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from preview_da.errors import InputError
 from preview_da.settings.base import Section, setting
 
-CORES = ("spectral", "solver", "persistence", "empirical", "auto", "none")
+CORES = ("spectral", "solver", "exact", "persistence", "empirical", "auto", "none")
 PROCESSES = ("ddim", "spectrum_ddim", "follmer")
 DIFFUSIONS = ("optimal", "sigma", "none")
 REGULAR_TASKS = (
@@ -66,6 +67,7 @@ class Architecture(Section):
 
     spectral      quadratic dynamics learned from data, on a grid `refinement` times as fine
     solver        `System.solver`, which knows the equations
+    exact         the system's own simulator is the forecaster, and nothing is trained
     persistence   the current state
     empirical     another forecaster altogether: see `EmpiricalSettings`
     auto          spectral on a periodic grid without land. Otherwise persistence or, for a record,
@@ -143,6 +145,12 @@ class Design(Section):
     `adaptive` controller trains at every look-ahead up to its own, and is told which it has.
     `patterns` is the size of a learned error covariance, under which each arrival is first
     analysed. Noisy observations need one.
+
+    With `modes` it remembers, and knows its own error. It carries so many modes of that error,
+    localised to twice `half_width` cells, and a `latent` of so many values a cell. It then reads
+    each arrival once, as that comes into view, so `reach` and `arrivals` play no part. The modes
+    move by the spectral core, on a coarser grid and in `sketch_steps` steps. With 0, or with no
+    such core, each costs a whole forecast.
     """
 
     lookahead: int = setting(15, least=0)
@@ -151,10 +159,27 @@ class Design(Section):
     innovation: bool = True
     adaptive: bool = False
     patterns: int = setting(0, least=0)
+    modes: int = setting(0, least=0, most=512)
+    latent: int = setting(0, least=0)
+    sketch_steps: int = setting(0, least=0)
+    half_width: float = setting(32.0, least=1)
     gamma: float = setting(1.0, above=0)
     reader_widths: tuple[int, ...] = setting((24, 32, 32), least=1)
+    reader_blocks: int = setting(1, least=1)
     planner_widths: tuple[int, ...] = setting((16, 24), least=1)
     head_width: int = setting(16, least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.modes and (self.modes < 2 or not self.patterns):
+            raise InputError("modes must be 0, or else at least 2 and with patterns")
+        if self.latent and self.lookahead and not self.modes:
+            raise InputError("latent needs modes too, unless the lookahead is 0")
+
+    @property
+    def remembers(self) -> bool:
+        """Whether it carries anything from frame to frame."""
+        return bool(self.modes or self.latent)
 
 
 @dataclass(frozen=True)
@@ -175,14 +200,15 @@ class Objective(Section):
 class Curriculum(Section):
     """Episodes of `episode` windows of `window` frames, each observed by one of `tasks`.
 
-    A task is the name of a regular `Task`, "random", or an `Observer` of your own, and names may
-    be joined by commas. Unless all are regular, episodes also vary the look-ahead, and some start
-    from a blurred state.
+    A task is the name of a regular `Task`, "random", "poor", or an `Observer` of your own, and
+    names may be joined by commas. Unless all are regular, episodes also vary the look-ahead, and
+    some start from a blurred state. Regular tasks have the error `noise_std`.
     """
 
     tasks: str | tuple[str | Callable, ...] = REGULAR_TASKS
     window: int = setting(4, least=1)
     episode: int = setting(15, least=1)
+    noise_std: float = setting(0.0, least=0)
     seed: int = setting(0, least=0)
 
     @property

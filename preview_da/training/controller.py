@@ -15,6 +15,7 @@ from preview_da.assimilation.controller import Controller, Design, init_controll
 from preview_da.generative.backbone import Backbone, Forecasting
 from preview_da.observations.streams import Observations
 from preview_da.settings.training import Objective, Sampling
+from preview_da.training import memory
 from preview_da.training.episodes import (
     SLOTS,
     Curriculum,
@@ -106,9 +107,10 @@ def train_controller(
     """
     key, system = jax.random.key(curriculum.seed), forecaster.system
     networks = observers(curriculum, system, np.asarray(forecaster.scales.state))
+    sampling |= {"steps": steps, "eta": eta}
 
     def method(params: Any, forecaster: Forecasting, lookahead: Array | None = None) -> Assimilator:
-        backbone = forecaster.backbone(steps=steps, eta=eta, **sampling)
+        backbone = forecaster.backbone(**sampling)
         horizon = lookahead if design.adaptive else None
         policy = Controller(params, design).policy(backbone, horizon, training=True)
         return preview_control(backbone.sampler, policy)
@@ -128,6 +130,13 @@ def train_controller(
             scores[f"validation_{name}"] = float(np.exp(np.log(errors).mean()))
         return scores
 
+    if design.remembers:
+        recipe = memory.Recipe(design, curriculum, schedule, sampling)
+        earlier = start and start.params
+        params = memory.train_memory(
+            key, forecaster, recipe, data, networks, earlier, validate, monitor
+        )
+        return Controller(params, design)
     params = fit(
         key,
         partial(window_loss, method=method, objective=objective),

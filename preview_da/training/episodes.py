@@ -8,13 +8,20 @@ import numpy as np
 
 from preview_da.basis import Basis
 from preview_da.errors import InputError
-from preview_da.observations.networks import MAX_GAP, Observer, random_network, regular
+from preview_da.observations.networks import (
+    MAX_GAP,
+    Observer,
+    poor_network,
+    random_network,
+    regular,
+)
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
 from preview_da.settings.training import Curriculum
 from preview_da.systems.base import System
 from preview_da.training.windows import Trajectories, random_windows
 
+IRREGULAR = {"random": random_network, "poor": poor_network}
 SLOTS = 12  # Episodes that take turns, so that successive batches are unrelated.
 BLUR = 0.16, 0.5  # The range of the finest frequency that a blurred start keeps, of the grid's.
 
@@ -32,7 +39,7 @@ class Example(NamedTuple):
 
 def is_regular(task: str | Observer) -> bool:
     """Whether it names a fixed pattern, such as "masked_s4"."""
-    return isinstance(task, str) and task != "random"
+    return isinstance(task, str) and task not in IRREGULAR
 
 
 def observers(curriculum: Curriculum, system: System, deviation: np.ndarray) -> list[Observer]:
@@ -42,13 +49,15 @@ def observers(curriculum: Curriculum, system: System, deviation: np.ndarray) -> 
     if any(curriculum.window % task.every for task in named.values()):
         raise InputError(f"a window of {curriculum.window} frames must end on every task's arrival")
     sizes = [[len(matrix) for matrix in task.matrices(domain.shape)] for task in named.values()]
-    rows = np.max(sizes + [list(domain.shape)] * ("random" in curriculum.each_task) or [[0]], 0)
-    known = {name: regular(task, tuple(map(int, rows))) for name, task in named.items()}
-    known["random"] = random_network(system, deviation)
+    irregular = any(task in IRREGULAR for task in curriculum.each_task)
+    rows = np.max(sizes + [list(domain.shape)] * irregular or [[0]], 0)
+    shape, noise = tuple(map(int, rows)), curriculum.noise_std
+    known = {name: regular(task, shape, noise) for name, task in named.items()}
+    known |= {name: make(system, deviation) for name, make in IRREGULAR.items()}
     return [known[task] if isinstance(task, str) else task for task in curriculum.each_task]
 
 
-def _blurred(rng: np.random.Generator, x: np.ndarray, basis: Basis) -> np.ndarray:
+def blurred(rng: np.random.Generator, x: np.ndarray, basis: Basis) -> np.ndarray:
     """Without its fine scales, as the first analysis of a cold start is."""
     kept = basis.fineness < rng.uniform(*BLUR)
     return np.asarray(basis.field(basis.modes(x) * kept), x.dtype)
@@ -82,7 +91,7 @@ def episodes(
         if varied:
             horizons = [lookahead, 0, int(rng.integers(lookahead + 1))]
             horizon = int(rng.choice(horizons, p=[0.65, 0.2, 0.15]))
-            x0 = _blurred(rng, x0, system.domain.basis) if rng.random() < 0.3 else x0
+            x0 = blurred(rng, x0, system.domain.basis) if rng.random() < 0.3 else x0
         scalars = np.array(part == 0 or visit == 0), np.int32(position), np.int32(horizon)
         return Example(truth[before : before + frames + 1], seen[before:], x0, *scalars)
 

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -138,13 +139,14 @@ def fit(
     if monitor:
         state = monitor.restore(state)
 
-    @jax.jit
-    def update(state: TrainState, frozen: Any, seed: Array, batch: Any) -> tuple[TrainState, Array]:
-        key = jax.random.wrap_key_data(seed)
+    @partial(jax.jit, donate_argnames="carry")
+    def update(state: TrainState, carry: Any, frozen: Any, seed: Array, batch: Any) -> Any:
+        key, state = jax.random.wrap_key_data(seed), state._replace(carry=carry)
         return train_step(loss, schedule, state, frozen, key, batch, shards)
 
     for step in range(int(state.step), schedule.steps):
-        state, value = update(state, frozen, seed, shards.load(batches, step))
+        batch = shards.load(batches, step)
+        state, value = update(state._replace(carry=None), state.carry, frozen, seed, batch)
         scalars = {"loss": float(value)}
         if not np.isfinite(scalars["loss"]):
             raise DivergenceError(
@@ -160,3 +162,26 @@ def fit(
                     monitor.save(state)
                 raise Terminated
     return shards.local(state.ema)
+
+
+def fit_together(
+    key: Array,
+    loss: Loss,
+    params: Any,
+    batches: Callable[..., Any],
+    schedule: Schedule,
+    carry: Any,
+    **more: Any,
+) -> Any:
+    """`fit` on one device, with one gradient for the whole batch, which suits tiny examples."""
+
+    def mean_loss(params: Any, frozen: Any, key: Array, batch: Any, carry: Any) -> tuple:
+        keys = jax.random.split(key, schedule.batch)
+        values, carry = jax.vmap(partial(loss, params, frozen))(keys, batch, carry)
+        return values.mean(), carry
+
+    def as_one(step: int, rows: Any = (0,)) -> Any:
+        return jax.tree.map(lambda x: np.stack([x] * len(rows)), batches(step))
+
+    pool = jax.tree.map(lambda x: x[:, None], carry)
+    return fit(key, mean_loss, params, as_one, replace(schedule, batch=1), carry=pool, **more)

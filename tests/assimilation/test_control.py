@@ -117,7 +117,7 @@ def test_a_policy_s_memory_is_carried_from_frame_to_frame():
     def survey(x, window, memory):
         return jnp.where(window.arrived[0], window.values[0, 0], memory)
 
-    memory = Memory(lambda x0: x0[0], lambda memory, preview, window: preview)
+    memory = Memory(lambda x0: x0[0], lambda memory, preview, window, made: (preview, made))
     policy = Policy(survey, lambda z, level, x, preview, u: z + preview, 1.0, 6, memory=memory)
     x = assimilate(KEY, preview_control(sampler, policy), TRUTH[0], SEEN).x
     np.testing.assert_allclose(x[:, 3], TRUTH[[0] * 5 + [6] * 6 + [12], 0])

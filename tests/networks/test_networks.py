@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from preview_da.basis import Basis
 from preview_da.networks.convolution import for_cpu, native
-from preview_da.networks.increment import Increment
+from preview_da.networks.increment import Patterns
 from preview_da.networks.unet import UNet, fold, unfold
 from tests.gaussians import posterior
 
@@ -45,13 +45,16 @@ def test_a_periodic_unet_commutes_with_shifts_by_its_coarsest_cell():
 )
 def test_the_increment_is_the_kalman_update_under_its_own_covariance(basis):
     shape, rng = (*basis.shape, 2), np.random.default_rng(0)
-    state, size, network = rng.normal(size=shape), np.prod(shape), Increment(2, 3, basis)
+    state, size, network = rng.normal(size=shape), np.prod(shape), Patterns(2, 3, basis)
 
-    def inputs(pull, weights):
-        return state, jnp.ones(1), pull.reshape(shape), lambda x: weights.reshape(shape) * x
+    params = jax.jit(network.init)(jax.random.key(0), state, jnp.ones(1))
 
-    params = jax.jit(lambda key: network.init(key, *inputs(state, state)))(jax.random.key(0))
-    solve = jax.jit(jax.vmap(lambda *x: network.apply(params, *inputs(*x))[0].ravel()))
+    @jax.jit
+    @jax.vmap
+    def solve(pull, weights):
+        root = network.apply(params, state, jnp.ones(1))
+        return root.solve(pull.reshape(shape), lambda x: weights.reshape(shape) * x)[0].ravel()
+
     seen = np.isin(np.arange(size), [0, 5, size - 1])
     weights, innovation = 4.0 * seen, rng.normal(size=size) * seen
     # Without weights, the increment is B times the pull.
