@@ -31,6 +31,7 @@ def paper(config: ConfigDict) -> None:
         planner_widths=(128, 256),
     )
     config.controller.design.update(lookahead=15, adaptive=False, patterns=0, head_width=128)
+    config.controller.design.update(modes=0, latent=0)
     config.controller.objective.full_state = 0.0
     config.controller.curriculum.update(tasks=config.task, window=16, episode=1)
     config.controller.schedule.update(steps=100_000, batch=16, learning_rate=1e-3)
@@ -57,6 +58,7 @@ def smoke(config: ConfigDict) -> None:
     for stage, steps in dict(core=core, mean=300 - core, rollout=0, denoiser=50).items():
         config.forecaster[stage].update(steps=steps, batch=1)
     config.controller.design.update(reader_widths=(8,), planner_widths=(8,), head_width=8)
+    config.controller.design.modes = min(config.controller.design.modes, 4)
     config.controller.curriculum.update(window=4, episode=2)
     config.controller.start = ""
     if not config.controller.design.adaptive:

@@ -105,10 +105,17 @@ class Job:
             return self
         if "path" not in self.config.data or self.config.data.path:
             shelves = [shelf for shelf, _ in self.model.stages.available(last["kind"])]
-            if self.model.stages.own in shelves or (shelves and last.get("config") != self.name):
+            if self.model.stages.own in shelves or (shelves and not self._trained(last)):
                 return self
         log.info("using the model in %s, with the settings that trained it", self.workdir)
         return replace(self, stored=str(self.workdir))
+
+    def _trained(self, record: dict[str, Any]) -> bool:
+        """Whether this config made those weights. Version 0.1 noted no name: their kind tells."""
+        if "config" in record:
+            return record["config"] == self.name
+        theirs = flattened(record["settings"]).get("controller.design.adaptive", False)
+        return theirs and self.config.controller.design.adaptive
 
     @property
     def name(self) -> str:

@@ -18,9 +18,8 @@ from preview_da.errors import InputError, LostTrackError
 from preview_da.io.files import locked, output_path, write_figure
 from preview_da.io.formats import closing_files
 from preview_da.io.observations import Reports, open_reports
-from preview_da.io.sources import items_of, paths_of
 from preview_da.io.states import States
-from preview_da.model import noise, starts
+from preview_da.model import diagnosis, noise, starts
 from preview_da.model.audit import USED, Audit, examine
 from preview_da.model.cycling import Cycle
 from preview_da.model.ledger import Ledger, open_ledger, summarise
@@ -99,7 +98,8 @@ class Analysis:
         self.audit = Audit(stages, self.withheld)
         fitted = tuple(start.restart.fitted) if start.restart else ()
         chosen, seen = cycle.continued(run) if cycle else run, self.withheld.rest
-        self.method = make_method(stages, chosen, seen, self.states, cold=start.cold, fitted=fitted)
+        origin = {"cold": start.cold, "fitted": fitted, "inherited": bool(cycle and cycle.inherits)}
+        self.method = make_method(stages, chosen, seen, self.states, **origin)
         self.final = max(last - cycle.delay(self.method), 0) if cycle else self.frames
 
     @property
@@ -133,6 +133,8 @@ class Analysis:
     def _audited(self, chunk: Result, first_row: int, ledger: Ledger | None) -> Result:
         """`chunk` without its states, and with the diagnostics of a `Verdict` for any method."""
         own, summaries = "off_track" in chunk.diagnostics, []
+        if ledger:
+            ledger.note(chunk.findings, first_row)
         for sample, members in enumerate(chunk.states):
             rejects = own and chunk.diagnostics["rejected"][sample].any()
             examined = bool(ledger or rejects or not (own or self.run.method == "none"))
@@ -147,36 +149,18 @@ class Analysis:
         diagnostics = {name: x for name, x in chunk.diagnostics.items() if name != "std"}
         if summaries and not own:
             diagnostics = jax.tree.map(lambda *rows: np.stack(rows)[:, None], *summaries)
-        return replace(chunk, states=np.empty((0, 0, 0)), diagnostics=diagnostics)
+        if "std" in chunk.diagnostics:
+            deviation = np.asarray(self.stages.climate().deviation)
+            diagnostics["expected"] = diagnosis.expected_errors(chunk.diagnostics["std"], deviation)
+        return replace(chunk, states=np.empty((0, 0, 0)), diagnostics=diagnostics, findings={})
 
-    def _diagnose(self, rest: xr.Dataset, diagnostics: dict[str, np.ndarray]) -> None:
-        """Adds the diagnostics of each frame to `rest`, and finds where the run is lost."""
+    def _diagnosis(self, diagnostics: dict[str, np.ndarray]) -> diagnosis.Diagnosis:
         restart, samples = self.start.restart, len(self.first)
         before = tracking.Streaks(*(restart.streaks if restart else np.zeros((2, samples), int)))
-        off_track = arrived = pulls = np.zeros((samples, self.frames), bool)
-        if "off_track" in diagnostics:
-            used, rejected = diagnostics["used"][:, 0], diagnostics["rejected"][:, 0]
-            off_track = diagnostics["off_track"].mean(1) > 0.5
-            pulls = diagnostics["pull"].mean(1)
-            arrived = (used + rejected > 0) & kind_of(self.stages, self.run).tracks
-        self.streaks = tracking.streaks(off_track, arrived, pulls, before)
-        self.lost = tracking.lost(self.streaks, self.start.frame)
-        if "off_track" not in diagnostics:
-            return
-        columns = {
-            name: np.pad(x, [(0, 0), (1, 0)])
-            for name, x in dict(used=used, rejected=rejected).items()
-        }
-        innovation = diagnostics["innovation"].mean(1)
-        columns["innovation"] = np.pad(innovation, [(0, 0), (1, 0)], constant_values=np.nan)
-        for name, values in (columns | {"lost": self.lost}).items():
-            values = values[:, -rest.sizes["time"] :]
-            rest[name] = (
-                (("sample", "time"), values) if rest.encoding["samples"] else ("time", values[0])
-            )
-        rest.attrs |= {"values_used": int(used.sum()), "values_rejected": int(rejected.sum())}
-        if used.any():
-            log.info("median innovation: %.3g deviations", np.nanmedian(innovation))
+        judged = "off_track" in diagnostics and kind_of(self.stages, self.run).tracks
+        return diagnosis.Diagnosis.of(
+            diagnostics if judged else {}, before, self.start.frame, self.frames
+        )
 
     def _describe(self, rest: xr.Dataset, result: Result) -> None:
         left_out = self.start.reports.left_out
@@ -185,7 +169,10 @@ class Analysis:
         rest.attrs["reports_left_out"] = summarise(self.audit.counts, left_out)
         if self.errors:
             rest.attrs["estimated_errors"] = json.dumps(self.errors)
-        self._diagnose(rest, result.diagnostics)
+        if "off_track" in (found := result.diagnostics):
+            diagnosis.add_columns(rest, found, self._diagnosis(found).lost)
+        if "expected" in found:
+            diagnosis.report_knowledge(rest, found["expected"])
         if self.cycle:
             provisional = np.arange(self.frames + 1) > self.final
             rest["provisional"] = ("time", provisional[-rest.sizes["time"] :])
@@ -231,8 +218,9 @@ class Analysis:
         log.info("wrote %s: sampling took %.2f s", where, result.sampling_seconds)
         if self.files.figure:
             write_figure(self.files.figure, self.portrait.figure())
-        if self.lost.any():
-            frame, sample = np.argwhere(self.lost.T)[0]
+        streaks, lost = self._diagnosis(result.diagnostics)
+        if lost.any():
+            frame, sample = np.argwhere(lost.T)[0]
             domain = self.stages.system.domain
             time = (
                 domain.clock.times(self.times)[frame]
@@ -241,13 +229,13 @@ class Analysis:
             )
             error = LostTrackError(
                 f"sample {sample} lost track at time {time}: the forecasts stay far from the "
-                "observations. The analysis flags those frames as `lost`. Check the first state, "
-                "and the observations' units, times and errors."
+                "observations, or too little is observed. The analysis flags those frames as "
+                "`lost`. Check the first state, and the observations' units, times and errors."
             )
             error.analysis = self.output.dataset()
             raise error
         if self.cycle:
-            self.cycle.write(self.method, self.start, self.final, *final, result.kept, self.streaks)
+            self.cycle.write(self.method, self.start, self.final, *final, result.kept, streaks)
         return self.output.dataset()
 
 
@@ -273,7 +261,7 @@ def assimilate(
     require_weights(stages, run)
     first = None if initial is None else starts.read_start(stages, initial)
     inputs = [*reports.paths, *(first.paths if first else ()), *protected(stages)]
-    files = files.checked([*inputs, *(() if forcings is None else paths_of(items_of(forcings)))])
+    files = files.checked([*inputs, *starts.forcing_paths(forcings)])
     reports = reports.screened(stages.system, *map(np.asarray, stages.climate()[:2]))
     reports, carried = corrected(stages, reports), files.restart
     with locked(carried.with_name(f".{carried.name}.lock")) if carried else nullcontext():

@@ -27,6 +27,7 @@ SHIPPED_MODELS: dict[str, dict[str, Any]] = {
     **dict.fromkeys([*_TASKS, "kolmogorov_snapshot"], _REGULAR),
     **dict.fromkeys([f"{task}:hybrid" for task in _TASKS], _REGULAR | _HYBRID),
     "kuramoto_sivashinsky": {"system.length": 64.0},
+    "lorenz96": {"system.name": "lorenz96"},
     "stochastic_navier_stokes": _NAVIER_STOKES | {"forecaster.architecture.coarsen": 1},
     "stochastic_navier_stokes:super_resolution": {"forecaster.architecture.coarsen": 4},
     "stochastic_navier_stokes:control": _NAVIER_STOKES | {"system.interval": 0.125},

@@ -15,9 +15,12 @@ from preview_da.io.restart import Restart, read_restart, write_restart
 from preview_da.io.weights import fingerprint
 from preview_da.model import scope
 from preview_da.model.methods import Method, kind_of
-from preview_da.model.stages import Stages
+from preview_da.model.stages import PACKAGE, Stages
 from preview_da.model.starts import Start
 from preview_da.settings.running import Run
+
+# The hashes of the controllers without memory that version 0.1 shipped, and this one replaces.
+EARLIER = ("d51ab67edcf34b8e", "be3a2cdc7fbba01b", "324ce6288333a990")
 
 
 def _leaves(tree: Any) -> list[np.ndarray]:
@@ -59,6 +62,19 @@ class Cycle:
         )
         return shared | {kind: self.stages.used[kind]["hash"] for kind in kinds}
 
+    def _is_superseded(self, restart: Restart) -> bool:
+        """Whether its controller had no memory, and a shipped one that has has taken its place."""
+        used = self.stages.used.get("controller", {}) if self.run.method == "control" else {}
+        replaced = (
+            used.get("source") == PACKAGE.name and restart.identity.get("controller") in EARLIER
+        )
+        return replaced and self.stages.settings.controller.design.remembers
+
+    @property
+    def inherits(self) -> bool:
+        """Whether this cycle takes only the estimate from `previous`, and no other state."""
+        return self.previous is not None and self._is_superseded(self.previous)
+
     def _check_identity(self, restart: Restart) -> None:
         stored = (
             restart.identity
@@ -70,6 +86,8 @@ class Cycle:
             | self.run.options
             | ({} if self.run.lead is None else {"lead": self.run.lead})
         )
+        if self._is_superseded(restart):
+            del ours["controller"]
         for name, value in ours.items():
             if stored.get(name, value) != value:
                 raise InputError(
@@ -120,7 +138,7 @@ class Cycle:
 
     def state(self, method: Method) -> Any:
         """The method's own at `previous`, or None in the first cycle."""
-        if not self.previous:
+        if not self.previous or self.inherits:
             return None
         like, structure = jax.tree.flatten(
             method.runner.state_like(method.inputs, method.brief.first[0])

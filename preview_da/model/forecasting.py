@@ -10,12 +10,11 @@ import xarray as xr
 
 from preview_da.io.formats import closing_files
 from preview_da.io.labels import Labels
-from preview_da.io.sources import items_of, paths_of
 from preview_da.io.states import States
 from preview_da.model.methods import make_method
 from preview_da.model.results import Destination, Output
 from preview_da.model.stages import Stages
-from preview_da.model.starts import read_start, with_forcings
+from preview_da.model.starts import forcing_paths, read_start, with_forcings
 from preview_da.observations.streams import on_grid
 from preview_da.settings.running import Run
 from preview_da.settings.training import Split
@@ -41,9 +40,7 @@ def forecast(
         if initial is None
         else read_start(stages, initial, "last")
     )
-    written = Output(
-        stages, output, [*given.paths, *(() if forcings is None else paths_of(items_of(forcings)))]
-    )
+    written = Output(stages, output, [*given.paths, *forcing_paths(forcings)])
     times = given.times[-1] + domain.interval * np.arange(frames + 1)
     stages = with_forcings(stages, forcings, times)
     if run.members == 1:

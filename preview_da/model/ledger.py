@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
+from preview_da.assimilation.runner import OF_REPORTS
 from preview_da.io.files import atomic
 from preview_da.model.audit import Findings
 from preview_da.model.stages import Stages
@@ -27,10 +28,20 @@ class Ledger:
         self.file, self.stages, self.start = file, stages, start
         domain = stages.system.domain
         places = "station", "time", *domain.dims, *["level"] * bool(domain.levels)
-        results = "value", "error", "forecast", "analysis", "status"
+        results = "value", "error", *OF_REPORTS, "forecast", "analysis", "status"
         self.columns = ["sample"] * (start.reports.samples > 1) + [*places, "variable", *results]
         pd.DataFrame(columns=self.columns).to_csv(file, index=False)
         self._write(start.reports.left_out)
+        self.findings: dict[str, np.ndarray] = {}
+        self.first_finding = 0
+
+    def note(self, findings: dict[str, np.ndarray], first_row: int) -> None:
+        """A chunk's `findings[name][sample, step]`. Those before `first_row` are done with."""
+        done, self.first_finding = first_row - self.first_finding, first_row
+        self.findings = {
+            name: np.concatenate([self.findings.get(name, new[:, :0])[:, done:], new], 1)
+            for name, new in findings.items()
+        }
 
     def _write(self, rows: pd.DataFrame) -> None:
         rows = rows.reindex(columns=self.columns)
@@ -52,6 +63,7 @@ class Ledger:
         table = reports.entries(self.stages.system, start.origin, after, sample, 0, rows.frames)
         status = np.select(list(statuses.values()), list(statuses), "")
         columns = {"error": rows.noise_std, "forecast": found.forecast, "analysis": found.analysis}
+        columns |= {name: x[sample, : rows.frames] for name, x in self.findings.items()}
         for name, values in (columns | {"status": status}).items():
             table[name] = values.reshape(rows.frames, -1)[table["row"], table["slot"]]
         self._write(table)

@@ -26,9 +26,11 @@ from preview_da.empirical import baselines, smoother
 from preview_da.errors import DivergenceError, InputError
 from preview_da.generative.backbone import Backbone, Forecasting
 from preview_da.generative.guidance import Guidance
+from preview_da.memory.members import with_members
 from preview_da.model import scope
 from preview_da.model.network import covariances_for, tuned_options
 from preview_da.model.stages import Stages
+from preview_da.model.stations import shared_errors
 from preview_da.observations.networks import MAX_GAP
 from preview_da.observations.preview import furthest_lead
 from preview_da.observations.quality import ABSURD, FAR_OUT
@@ -36,6 +38,7 @@ from preview_da.observations.streams import Observations, Seen, compact, pieces
 from preview_da.settings.running import OPTIONS, Run
 
 COLD_SPREAD = 0.3  # Of an ensemble around a cold start, in deviations.
+INHERITED_ERROR = 0.03  # Deviations: a typical analysis's, for a state that comes without its own.
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Brief:
     """What a method is made for. `first[sample]` are the forecaster's states, known unless `cold`.
 
     `lead` and `options` are settled. `fitted` holds the leaves of the covariances, if an earlier
-    cycle has fitted them.
+    cycle has fitted them. `inherited` states are the analyses of a controller with no memory.
     """
 
     stages: Stages
@@ -54,6 +57,7 @@ class Brief:
     options: dict[str, Any]
     cold: bool = False
     fitted: tuple[Any, ...] = ()
+    inherited: bool = False
 
     def backbone(self, forecaster: Forecasting) -> Backbone:
         """With the model's sampler. Call it on the traced weights."""
@@ -124,7 +128,8 @@ class Method:
         """As `Runner.chunks`."""
         if members > 1 and not self.random:
             raise InputError("this method gives a single estimate: members must be 1")
-        seen, seed = compact(seen) if self.ensemble else seen, self.brief.run.seed
+        is_filter = self.ensemble and self.brief.run.method != "control"
+        seen, seed = compact(seen) if is_filter else seen, self.brief.run.seed
         frame = resuming.get("origin", 0)
         for chunk in self.runner.chunks(self.inputs, seed, first, seen, members, **resuming):
             self._check_climate(chunk.states, frame)
@@ -151,16 +156,34 @@ def _smoother(brief: Brief) -> Method:
     )
     most = int(max(counts))
 
-    def build(model: Any, _: Any) -> Any:
-        return smoother.carried_modes(model, lag, brief.cold, members, most)
+    def build(weights: Any, _: Any) -> Any:
+        return smoother.carried_modes(weights[0], lag, brief.cold, members, most, weights[1])
 
-    return Method(brief, build, stages.forecaster(), lag, ensemble=members)
+    weights = stages.forecaster(), shared_errors(stages)
+    return Method(brief, build, weights, lag, ensemble=members)
+
+
+def _remembering(brief: Brief) -> Method:
+    stages, run = brief.stages, brief.run
+    weights = stages.forecaster(), stages.controller()
+    scope.check(stages, run, brief.seen)
+    lag, members = scope.lookahead(stages, run), run.members * (run.members > 1)
+    error = 1.0 if brief.cold else INHERITED_ERROR * brief.inherited
+
+    def build(weights: Any, _: Any) -> Any:
+        backbone = brief.backbone(weights[0])
+        method = operational(backbone, weights[1].policy(backbone, lag, first_error=error))
+        return with_members(method, members) if members else method
+
+    return Method(brief, build, weights, lag, ensemble=members)
 
 
 def _control(brief: Brief) -> Method:
     stages, run = brief.stages, brief.run
     if stages.is_empirical:
         return _smoother(brief)
+    if stages.settings.controller.design.remembers:
+        return _remembering(brief)
     # The paper's tasks go without recovery, so that only the control brings observations in.
     recovers = stages.settings.controller.design.adaptive
     weights = stages.forecaster(), stages.controller(), stages.climate() if recovers else None
@@ -316,10 +339,12 @@ METHODS = {
 
 
 def kind_of(stages: Stages, run: Run) -> Kind:
-    """The run's method on this model. Carried error modes begin from the climate by themselves."""
+    """The run's method on this model. One with a memory begins from the climate by itself."""
     kind = METHODS[run.method]
     if stages.is_empirical and run.method in ("control", "interpolation"):
         return kind._replace(weights=("forecaster",), history=False)
+    if run.method == "control" and stages.settings.controller.design.remembers:
+        return kind._replace(history=False)
     return kind
 
 

@@ -21,7 +21,7 @@ from preview_da.settings.running import Run
 log = logging.getLogger("preview_da")
 FIRST_GUESS, LEAST = 0.2, 2e-3  # Of an unstated error, in deviations.
 ARRIVALS, LONGEST = 24, 128  # Behind the estimate, within so many frames.
-ROUNDS = 6
+ROUNDS, SETTLED = 6, 0.03  # The most, and the change after which no further one is needed.
 ON_FRAME = 0.01  # Of a frame. Reports this near to one need no allowance.
 
 
@@ -100,7 +100,7 @@ def with_errors(stages: Stages, start: Start) -> tuple[Start, dict[str, float]]:
     frames = int(arrivals[:ARRIVALS].max(initial=0)) + 1
     unknown = np.isnan(start.streams(stages, frames, after)[0][:].noise_std)
     for _ in range(ROUNDS):
-        trial = filled(errors)
+        trial, earlier = filled(errors), dict(errors)
         rows = trial.streams(stages, frames, after)[0][:]
         before, left, kept = analysis.departures(trial, rows)
         if start.cold and len(arrivals) > 2:  # Those of a cold start's spin-up are not typical.
@@ -113,6 +113,8 @@ def with_errors(stages: Stages, start: Start) -> tuple[Start, dict[str, float]]:
                 variance = np.mean((before * left)[ours]) - allowance
                 bounds = LEAST * deviation[i], NOISE_MARGIN * MAX_NOISE * deviation[i] * 0.99
                 errors[field] = float(np.clip(max(variance, 0) ** 0.5, *bounds))
+        if all(abs(errors[field] / guess - 1) < SETTLED for field, guess in earlier.items()):
+            break
     for field, error in errors.items():
         log.info("%s states no error, and its reports suggest %.3g", field, error)
     return filled(errors), errors

@@ -31,8 +31,8 @@ def forecaster_name(stages: Stages) -> str:
         return "the user's own"
     if stages.is_empirical:
         return "empirical (a linear start, corrected by a network)"
-    hybrid = stages.settings.forecaster.architecture.core == "solver"
-    return "hybrid (uses the equations)" if hybrid else "learned from data alone"
+    names = {"solver": "hybrid (uses the equations)", "exact": "the simulator itself"}
+    return names.get(stages.settings.forecaster.architecture.core, "learned from data alone")
 
 
 def report_header(stages: Stages, run: Run, **more: Any) -> dict[str, Any]:

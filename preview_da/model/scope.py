@@ -34,24 +34,29 @@ def check(stages: Stages, run: Run, seen: Seen) -> None:
     if lookahead(stages, run) > section.design.lookahead:
         raise InputError(f"this controller looks at most {section.design.lookahead} frames ahead")
     names = list(dict.fromkeys(map(str, section.curriculum.each_task)))
+    trained = section.curriculum.noise_std / np.median(deviation)
     for piece in (piece for stream in seen for piece in pieces(stream) if piece.arrived.any()):
         noise = np.median(piece.noise_std[piece.mask] / deviation[piece.fields[piece.mask]])
-        if "random" in names:
+        if {"random", "poor"} & set(names):
             if noise > NOISE_MARGIN * MAX_NOISE:
                 raise InputError(
                     f"the observations' error is {noise:.2g} of the fields' deviation, and the "
                     f"controller was trained for up to {MAX_NOISE}: use the method letkf"
                 )
-        elif noise > EXACT or not any(Task.named(name).describes(piece) for name in names):
-            raise InputError(
-                f"this controller knows only exact, complete {', '.join(names)}: {ANY_NETWORK}"
-            )
+        elif not (
+            trained / NOISE_MARGIN <= noise <= EXACT + trained * NOISE_MARGIN
+            and any(Task.named(name).describes(piece) for name in names)
+        ):
+            error = section.curriculum.noise_std
+            known = f"complete {', '.join(names)}"
+            known = f"{known} with an error of {error:g}" if error else f"exact, {known}"
+            raise InputError(f"this controller knows only {known}: {ANY_NETWORK}")
 
 
 def lead(stages: Stages, run: Run, seen: Seen) -> int:
     """The furthest lead whose values the controller really reads."""
-    if stages.is_empirical:
-        return lookahead(stages, run)
     design = stages.settings.controller.design
+    if stages.is_empirical or design.remembers:
+        return lookahead(stages, run)
     reach = min(design.reach, lookahead(stages, run))
     return max(furthest_lead(stream, reach, design.arrivals) for stream in seen)

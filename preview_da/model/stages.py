@@ -14,7 +14,7 @@ from preview_da.assimilation.controller import Controller
 from preview_da.assimilation.stationary import Climate
 from preview_da.empirical.storage import load_empirical
 from preview_da.errors import InputError, MissingWeightsError
-from preview_da.generative.backbone import Forecasting, Scales
+from preview_da.generative.backbone import Forecasting
 from preview_da.generative.flow import Flow
 from preview_da.generative.given import Dynamics, Given
 from preview_da.generative.window import WindowModel
@@ -221,11 +221,7 @@ class Stages:
         self._loaded.pop("is_empirical", None)
 
     def _given(self, file: WeightFile) -> Given:
-        measured = file.nested()["given"]
-        scales = Scales(**measured["scales"])
-        return Given(
-            scales, measured["noise"], measured["allowance"], measured.get("bias"), self.dynamics
-        )
+        return Given.restored(file.nested()["given"], self.dynamics)
 
     def forecaster(self) -> Forecasting:
         """The project's own, or the user's."""

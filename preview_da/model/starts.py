@@ -1,6 +1,7 @@
 """Where an assimilation begins: at a given state, cold, or where a restart file left off."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -10,6 +11,7 @@ from preview_da.assimilation.operational import cold_start
 from preview_da.errors import InputError
 from preview_da.io.observations import Reports
 from preview_da.io.restart import Restart
+from preview_da.io.sources import items_of, paths_of
 from preview_da.io.states import States, read_forcings, read_states
 from preview_da.io.units import check_unit
 from preview_da.model.stages import Stages
@@ -84,6 +86,11 @@ def read_start(stages: Stages, source: Any, frames: Literal["one", "last"] = "on
                 "mean: check its unit"
             )
     return replace(states, x=system.masked(states.x, centre))
+
+
+def forcing_paths(source: Any) -> list[Path]:
+    """The files among the forcings' `source`, which may be None."""
+    return [] if source is None else list(paths_of(items_of(source)))
 
 
 def with_forcings(stages: Stages, source: Any, times: np.ndarray) -> Stages:

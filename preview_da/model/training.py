@@ -14,6 +14,7 @@ from preview_da import __version__
 from preview_da.empirical.storage import static_fields
 from preview_da.errors import InputError
 from preview_da.generative.forecaster import resolved
+from preview_da.generative.given import Dynamics
 from preview_da.io import migrations, weights
 from preview_da.io.observations import open_reports
 from preview_da.model import choice
@@ -109,6 +110,10 @@ class Trainer:
 
     def _learned_forecaster(self, monitors: Monitors) -> Any:
         section = self.stages.settings.forecaster
+        if section.architecture.core == "exact":
+            dynamics = Dynamics.exact(self.stages.system)
+            dynamics.check()
+            return measure_forecaster(dynamics, self.data)
         steps = {name: x for name, x in vars(section).items() if isinstance(x, Schedule)}
         recipe = replace(section, **{name: self._schedule(x) for name, x in steps.items()})  # type: ignore[arg-type]
         inputs = self.data, self.validation, monitors

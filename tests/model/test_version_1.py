@@ -55,6 +55,7 @@ def test_its_restart_file_continues(stored, ring):
     assert Path("ring/early.nc").read_bytes() == before
     analysis = ring.assimilate("ring/late.csv", restart="ring/restart.nc")
     expected = xr.load_dataset("ring/late.nc")
-    xr.testing.assert_allclose(
-        analysis[["u", "provisional"]], expected[["u", "provisional"]], atol=1e-3
-    )
+    xr.testing.assert_equal(analysis.provisional, expected.provisional)
+    # It goes on from the stored estimate, under a controller that has replaced the one it knew.
+    xr.testing.assert_allclose(analysis.u[0], expected.u[0], atol=1e-6)
+    assert float(np.sqrt(np.square(analysis.u - expected.u).mean())) < 0.015
