@@ -14,7 +14,8 @@ def configure(config: ConfigDict) -> None:
     config.forecaster.architecture.update(substeps=2, widths=(16, 24), blocks=1)
     for stage, steps in dict(core=2000, mean=2000, rollout=1000, denoiser=1000).items():
         config.forecaster[stage].update(steps=steps, batch=4)
-    config.controller.curriculum.update(tasks="random", episode=30)
-    config.controller.design.update(lookahead=6, reach=6, arrivals=2, adaptive=True, patterns=4)
+    config.controller.curriculum.update(tasks="random,random,poor", episode=30)
+    config.controller.design.update(lookahead=6, adaptive=True, patterns=4)
+    config.controller.design.update(modes=24, half_width=128.0)
     config.controller.design.update(reader_widths=(16, 24, 32, 32), planner_widths=(16, 24))
-    config.controller.schedule.update(steps=4000, batch=4)
+    config.controller.schedule.update(steps=3000, batch=4, learning_rate=0.006)
