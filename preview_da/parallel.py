@@ -2,12 +2,15 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
@@ -16,6 +19,8 @@ from preview_da.transitions import frame_keys
 
 CACHED_VALUES = 8192
 ACCELERATOR_VALUES = 2**20
+PREFETCHED = 2
+EXAMPLES = "examples"  # The name of the axis of `side_by_side`.
 
 
 def is_primary() -> bool:
@@ -97,11 +102,53 @@ def compile_everywhere(program: Any, jobs: int, *arguments: Any) -> Any:
     return compiled
 
 
+def prefetched(load: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """`map(load, items)`, which threads work on while the caller uses the earlier results."""
+    with ThreadPoolExecutor(PREFETCHED) as pool:
+        loading: deque = deque()
+        for item in items:
+            loading.append(pool.submit(load, item))
+            if len(loading) > PREFETCHED:
+                yield loading.popleft().result()
+        yield from (each.result() for each in loading)
+
+
+def is_accelerated() -> bool:
+    """Whether JAX computes on a GPU or a TPU."""
+    return jax.default_backend() != "cpu"
+
+
+def side_by_side(f: Callable[..., Any], *batch: Any) -> Any:
+    """`vmap(f)(*batch)`, in which a `branch` that no example takes is not computed."""
+    return jax.vmap(f, axis_name=EXAMPLES)(*batch)
+
+
+def branch(condition: Array, costly: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`lax.cond`, which under a plain `vmap` runs both sides and copies weights for each example.
+
+    Under `side_by_side`, `costly` may also run for examples that do not need it. If it is to have
+    a gradient, it must be finite for those too.
+    """
+    try:
+        takers = jax.lax.psum(jnp.asarray(condition, "int32"), EXAMPLES)
+    except NameError:  # JAX's word for an axis that no `vmap` has named.
+        return jax.lax.cond(condition, costly, otherwise)
+
+    def each_its_own() -> Any:
+        return jax.tree.map(partial(jnp.where, condition), costly(), otherwise())
+
+    return jax.lax.cond(takers > 0, each_its_own, otherwise)
+
+
+def suits_vmap(batch: Any) -> bool:
+    """A CPU takes large examples one at a time, to stay in its cache."""
+    return is_accelerated() or sum(leaf.size for leaf in jax.tree.leaves(batch)) <= CACHED_VALUES
+
+
 def batched(f: Callable[..., Any], *batch: Any) -> Any:
-    """`vmap(f)(*batch)`. A CPU takes large examples one at a time, to stay in its cache."""
-    values = sum(leaf.size for leaf in jax.tree.leaves(batch))
-    if jax.default_backend() != "cpu" or values <= CACHED_VALUES:
-        return jax.vmap(f)(*batch)
+    """`vmap(f)(*batch)`, in whichever way is faster."""
+    if suits_vmap(batch):
+        return side_by_side(f, *batch)
     return jax.lax.map(lambda example: f(*example), batch)
 
 
@@ -113,7 +160,7 @@ class Repeated:
             keys = frame_keys(jax.random.wrap_key_data(key), size, start)
             if size == 1:
                 return jax.tree.map(lambda x: x[None], f(keys[0], *arguments))
-            return jax.vmap(lambda key: f(key, *arguments))(keys)
+            return side_by_side(lambda key: f(key, *arguments), keys)
 
         self._chunk = jax.jit(chunk, static_argnums=0)
 
@@ -124,7 +171,7 @@ class Repeated:
         )
         arguments = jax.device_put(arguments)
         values = sum(x.size for x in jax.tree.leaves(self._chunk.eval_shape(1, key, 0, *arguments)))
-        room = CACHED_VALUES - 1 if jax.default_backend() == "cpu" else ACCELERATOR_VALUES
+        room = ACCELERATOR_VALUES if is_accelerated() else CACHED_VALUES - 1
         size = int(np.clip(room // values, 1, share(count)))
         jobs = -(-count // size)
         compile_everywhere(self._chunk, jobs, size, key, 0, *arguments)

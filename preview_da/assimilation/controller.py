@@ -26,6 +26,7 @@ from preview_da.networks.controller import ControlNet
 from preview_da.observations.preview import Preview, look_ahead, nearest
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
+from preview_da.parallel import branch
 from preview_da.settings.training import Design
 from preview_da.systems.base import identity
 
@@ -167,7 +168,7 @@ class Pipeline:
         silent = self._silence(context.mean), jnp.ones(())
         messages, sizes = zip(
             *(
-                jax.lax.cond(preview.active[slot], lambda slot=slot: read(slot), lambda: silent)
+                branch(preview.active[slot], lambda slot=slot: read(slot), lambda: silent)
                 for slot in range(design.arrivals)
             ),
             strict=True,

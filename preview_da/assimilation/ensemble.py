@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from preview_da.assimilation.base import Assimilator, Info, shift_in
 from preview_da.errors import InputError
 from preview_da.geometry import Geometry
 from preview_da.observations.streams import Observations
-from preview_da.parallel import batched
+from preview_da.parallel import batched, branch
 from preview_da.transitions import Transition
 
 
@@ -122,8 +123,8 @@ def ensemble_smoother(
     def step(key: Array, frames: Array, window: Observations) -> tuple[Array, Info]:
         keys = jax.random.split(key, ensemble.size + 1)
         frames = shift_in(frames, batched(transition, keys[1:], frames[-1]))
-        frames = jax.lax.cond(
-            window.arrived[0], analyse, lambda _, frames, __: frames, keys[0], frames, window[0]
+        frames = branch(
+            window.arrived[0], partial(analyse, keys[0], frames, window[0]), lambda: frames
         )
         return frames, Info(frames[0], {})
 

@@ -1,6 +1,5 @@
 """The observations alone, with no forecast: kriging in space, and straight lines in time."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,6 +8,7 @@ from preview_da.assimilation.operational import cold_start
 from preview_da.assimilation.stationary import Climate
 from preview_da.observations.preview import nearest
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 
 
 def interpolation(climate: Climate, lookahead: int = 8) -> Assimilator:
@@ -16,9 +16,7 @@ def interpolation(climate: Climate, lookahead: int = 8) -> Assimilator:
 
     def step(key: Array, x: Array, window: Observations) -> tuple[Array, Info]:
         arrivals, leads, active = nearest(window)
-        target = jax.lax.cond(
-            active[0], lambda: cold_start(climate, x.shape, arrivals[0]), lambda: x
-        )
+        target = branch(active[0], lambda: cold_start(climate, x.shape, arrivals[0]), lambda: x)
         x += (target - x) / (leads[0] + 1)
         return x, Info(x, {})
 

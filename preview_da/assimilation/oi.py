@@ -8,6 +8,7 @@ from jax.scipy.sparse.linalg import cg
 from preview_da.assimilation.base import Assimilator, Info
 from preview_da.assimilation.stationary import Covariance
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 from preview_da.transitions import Transition
 
 
@@ -43,7 +44,7 @@ def optimal_interpolation(
 
     def step(key: Array, x: Array, window: Observations) -> tuple[Array, Info]:
         forecast = transition(key, x)
-        x = jax.lax.cond(
+        x = branch(
             window.arrived[0],
             lambda: analyse(forecast, window[0], background, floor, tolerance),
             lambda: forecast,

@@ -17,6 +17,7 @@ from preview_da.generative.sampler import draw
 from preview_da.memory.members import with_members
 from preview_da.observations.quality import screened, value_scale
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 from preview_da.settings.training import Sampling
 from preview_da.transitions import frame_keys
 
@@ -93,9 +94,7 @@ def operational(
         (x, memory), _ = steered.step(key, ControlState(state.x, state.memory), window)
         if climate is not None:
             guess = jnp.where(verdict.misfit < 1, forecast, climate.centre)  # Whichever is closer.
-            x = jax.lax.cond(
-                verdict.off_track, lambda: _restarted(climate, guess, window[0]), lambda: x
-            )
+            x = branch(verdict.off_track, lambda: _restarted(climate, guess, window[0]), lambda: x)
         diagnostics = verdict.summary | {"pull": pull(backbone, forecast, x)}
         return State(x, memory, state.frame + 1, state.seed), Info(x, diagnostics)
 

@@ -13,7 +13,13 @@ from jax import Array
 from preview_da.assimilation.base import Assimilator, Keeping, advance, begin, keeping
 from preview_da.errors import DivergenceError
 from preview_da.observations.streams import Observations, Stream
-from preview_da.parallel import compile_everywhere, map_over_cluster, share
+from preview_da.parallel import (
+    compile_everywhere,
+    is_accelerated,
+    map_over_cluster,
+    share,
+    side_by_side,
+)
 
 MAX_CHUNK = 128  # Frames in one call of the compiled scan.
 OF_REPORTS = ("learned_error", "learned_bias")
@@ -55,7 +61,7 @@ def _rounded_up(total: int, parts: int) -> int:
 def batch_size(runs: int) -> int:
     """Equal batches on an accelerator. A CPU is fastest on one trajectory at a time."""
     each = share(runs)
-    return 1 if jax.default_backend() == "cpu" else _rounded_up(each, _rounded_up(each, MAX_BATCH))
+    return _rounded_up(each, _rounded_up(each, MAX_BATCH)) if is_accelerated() else 1
 
 
 class Batches:
@@ -159,8 +165,8 @@ class Runner:
     def _each(self, f: Callable[..., Any], weights: Any, *batch: Any) -> Any:
         one = partial(f, self.build(weights))
         if len(batch[0]) > 1:
-            return jax.vmap(one)(*batch)
-        # Under vmap, a loop runs to the batch's longest count and a branch takes both sides.
+            return side_by_side(one, *batch)
+        # Under vmap, a loop runs to the batch's longest count.
         return jax.tree.map(lambda x: x[None], one(*jax.tree.map(lambda x: x[0], batch)))
 
     def _begin_one(self, method: Any, seeds: Array, x0: Array) -> Any:

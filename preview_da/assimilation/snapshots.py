@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,6 +11,7 @@ from preview_da.generative.backbone import ONE_FRAME, Coding
 from preview_da.generative.guidance import Guidance, guided_sample
 from preview_da.generative.prior import Prior
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 from preview_da.transitions import Transition
 
 Posterior = Callable[[Array, Observations], Array]
@@ -57,7 +57,7 @@ def snapshots(
     """Each arrival's frame is drawn from that arrival alone, and the others are forecasts."""
 
     def step(key: Array, x: Array, window: Observations) -> tuple[Array, Info]:
-        x = jax.lax.cond(
+        x = branch(
             window.arrived[0],
             lambda: coding.extend(x, posterior(key, window[0])),
             lambda: transition(key, x),

@@ -5,6 +5,7 @@ Whenever an arrival enters the window, Adam minimises, over each frame's and sub
     Σ Φ(xₖ; yₖ) / scale² + penalty · Σ mean(u²) / 2
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jax import Array
 from preview_da.assimilation.base import Assimilator, Info, shift_in
 from preview_da.generative.sampler import Sampler, controlled, draw
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 
 
 class Steering(NamedTuple):
@@ -56,7 +58,7 @@ def optimised_control(
 
     def step(key: Array, plan: Steering, window: Observations) -> tuple[Steering, Info]:
         fresh = jnp.where(plan.started, window.arrived[-1], window.arrived.any())
-        controls = jax.lax.cond(fresh, optimise, lambda plan, _: plan.controls, plan, window)
+        controls = branch(fresh, partial(optimise, plan, window), lambda: plan.controls)
         x, _ = advance(plan.x, (plan.keys[0], controls[0]))
         controls = shift_in(controls, jnp.zeros_like(controls[0]))
         return Steering(

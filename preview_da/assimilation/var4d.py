@@ -8,6 +8,7 @@ by Gauss–Newton. Each arrival is used once. The model errors q stay in the pat
 leave the window. Without Q the constraint is strong.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jax.scipy.sparse.linalg import cg
 from preview_da.assimilation.base import Assimilator, Info, shift_in
 from preview_da.assimilation.stationary import Covariance
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 from preview_da.transitions import Transition
 
 
@@ -75,9 +77,7 @@ def var4d(
 
     def step(key: Array, path: Trajectory, window: Observations) -> tuple[Trajectory, Info]:
         fresh = window.only((jnp.arange(lookahead + 1) == lookahead) | ~path.started)
-        path = jax.lax.cond(
-            fresh.arrived.any(), analyse, lambda _, path, __: path, key, path, fresh
-        )
+        path = branch(fresh.arrived.any(), partial(analyse, key, path, fresh), lambda: path)
         x = transition(key, path.x) + path.errors[0]
         following = Trajectory(x, shift_in(path.errors, jnp.zeros_like(x)), jnp.array(True))
         return following, Info(x, {"latest": run(key, path)[-1]})

@@ -15,6 +15,7 @@ from preview_da.empirical.smoother import carried_modes
 from preview_da.empirical.stencil import PAST
 from preview_da.observations.preview import nearest
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 
 SETTLING = 24  # Frames after which the filter's covariance is that of the network.
 
@@ -31,7 +32,7 @@ def kriging(model: Empirical, lookahead: int) -> Assimilator:
             x = cold_start(climate, anomaly.shape, arrivals[0])
             return (x - climate.centre) / climate.deviation
 
-        anomaly += (jax.lax.cond(active[0], kriged, lambda: anomaly) - anomaly) / (leads[0] + 1)
+        anomaly += (branch(active[0], kriged, lambda: anomaly) - anomaly) / (leads[0] + 1)
         x = model.normals.state(anomaly, model.timeline.phases(number + 1))
         return model.extend(state, x), Info(x, {})
 

@@ -33,6 +33,7 @@ from preview_da.observations.credibility import (
     keys_of,
 )
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 
 TANGENT_MODES = 32  # The leading modes whose errors follow the network too, at one gradient each.
 PROBES = 16  # Draws of the remainder, which give its variance as each report sees it.
@@ -255,7 +256,7 @@ def carried_modes(
     def step(key: Array, errors: Errors, window: Observations) -> tuple[Errors, Info]:
         keys = jax.random.split(key, 3)
         errors = forecast(keys[0], model, errors)
-        errors, findings = jax.lax.cond(
+        errors, findings = branch(
             window.arrived[0],
             lambda: _learning_update(keys[1], model, errors, window[0], Network(most, shared)),
             lambda: (errors, findings_of_nothing(window[0])),

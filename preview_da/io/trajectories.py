@@ -1,21 +1,23 @@
 """Simulated data sets: one NetCDF file a trajectory, so that generation can resume."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import jax
 import numpy as np
+from jax import Array
 
 from preview_da.errors import DivergenceError, InputError
 from preview_da.io.datasets import Trajectory, fits_in_memory
 from preview_da.io.files import atomic_hdf5
 from preview_da.io.states import open_states
 from preview_da.io.writing import to_dataset
-from preview_da.parallel import map_over_hardware, wait_for_all
-from preview_da.systems.base import System, trajectory
+from preview_da.parallel import is_accelerated, map_over_hardware, share, wait_for_all
+from preview_da.systems.base import Simulator, System, trajectory
 
 SPLITS = ("train", "validation", "test")
+ACCELERATOR_VALUES = 2**26  # In the trajectories of one call.
 
 
 def simulate(
@@ -40,6 +42,21 @@ def simulate(
     return paths
 
 
+def _simulated(key: Array, simulator: Simulator, frames: int, indices: list[int]) -> Iterator:
+    """The trajectories of those `indices`. An accelerator makes several at a time."""
+
+    def one(index: Array) -> Array:
+        return trajectory(jax.random.fold_in(key, index), simulator, frames)
+
+    size, run = 1, jax.jit(lambda group: one(group[0])[None])
+    if is_accelerated():
+        room = max(ACCELERATOR_VALUES // jax.eval_shape(one, 0).size, 1)
+        size, run = min(room, share(len(indices))), jax.jit(jax.vmap(one))
+    groups = list(np.resize(indices, (-(-len(indices) // size), size)))
+    results = map_over_hardware(lambda group: np.asarray(run(group)), groups)
+    return islice(chain.from_iterable(results), len(indices))
+
+
 def _write(
     paths: list[Path],
     missing: list[int],
@@ -52,8 +69,7 @@ def _write(
     if system.simulator is None:
         raise InputError("this system has no simulator")
     key = jax.random.fold_in(jax.random.key(seed), SPLITS.index(split))
-    run = jax.jit(partial(trajectory, simulator=system.simulator, frames=frames))
-    results = map_over_hardware(lambda i: np.asarray(run(jax.random.fold_in(key, i))), missing)
+    results = _simulated(key, system.simulator, frames, missing)
     for states, index in zip(progress(results, len(missing)), missing, strict=True):
         if not np.isfinite(states).all():
             raise DivergenceError(f"the simulator blew up on {split} trajectory {index}")

@@ -18,6 +18,7 @@ from preview_da.assimilation.innovations import Innovations
 from preview_da.assimilation.stationary import Covariance
 from preview_da.memory.belief import LARGEST, LEAST_ERROR, TINY, Belief, Filter, Lesson
 from preview_da.memory.nodes import Nodes
+from preview_da.parallel import branch
 
 MOST_STRETCH = 2.0  # Of the modes by a surprise. A larger one brings in errors of any shape.
 EARNED = 0.4  # The power of the modes' shrinking that an untrained reader expects of the error.
@@ -103,7 +104,7 @@ class ModeFilter(Filter):
             rest = self.variance(belief.modes).mean() * (growth - MOST_STRETCH**2).clip(TINY)
             return stretched + jnp.sqrt(rest) * self._like_states(belief.frame)
 
-        return jax.lax.cond(growth > MOST_STRETCH**2, widened, lambda: stretched)
+        return branch(growth > MOST_STRETCH**2, widened, lambda: stretched)
 
     def _surprised(self, belief: Belief, seen: Innovations) -> tuple[Array, Array, Array, Array]:
         """The growth that the innovations ask for, the modes after it, and `_as_seen` of those."""
@@ -115,7 +116,7 @@ class ModeFilter(Filter):
             return modes, *self._as_seen(seen, modes)
 
         usual = belief.modes, y, expected
-        return self.hold((growth, *jax.lax.cond(growth > 1, grown, lambda: usual)))
+        return self.hold((growth, *branch(growth > 1, grown, lambda: usual)))
 
     def no_lesson(self, belief: Belief) -> Lesson:
         shape = len(self.nodes.positions), self.count

@@ -5,7 +5,6 @@
 So each forecast and each analysis is made once. The plan reaches the state as the control u.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -33,13 +32,12 @@ from preview_da.observations.credibility import Credibility, Departures, finding
 from preview_da.observations.preview import drifted
 from preview_da.observations.streams import Observations
 from preview_da.observations.tasks import Task
+from preview_da.parallel import branch
 from preview_da.settings.training import Design
 
-BELIED = (
-    3.0  # Expected errors. A forecast that misses by more, and by the usual limit, is off track.
-)
+# A forecast is off track if it misses by more than the usual limit and so many expected errors.
+BELIED = 3.0
 USELESS = 2.0  # So is an analysis whose expected error is that many times the limit.
-SMALL = 512  # Values in a state, up to which training takes its batch under `vmap`.
 NO_ARRIVAL = {
     "used": np.int32(0),
     "rejected": np.int32(0),
@@ -70,11 +68,6 @@ class Plan(NamedTuple):
     was: Array
     memory: Recollection
     diagnostics: dict[str, Array]
-
-
-def _from_both(condition: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    """As `lax.cond`, which under `vmap` would also copy the weights for each example."""
-    return jax.tree.map(partial(jnp.where, condition), if_true(), if_false())
 
 
 @dataclass(frozen=True)
@@ -148,7 +141,6 @@ class Remembering:
         if steps.network.is_initializing():  # Flax cannot create weights inside a branch.
             analysed()
         arrived, trails, system = arrival.mask.any(), waiting.ring.trail, steps.backbone.system
-        branch: Any = _from_both if steps.training and forecast.x.size <= SMALL else jax.lax.cond
         entry, sums, credibility, findings = branch(arrived, analysed, unseen)
         if self.slots > 1:
             geometry = system.domain.geometry

@@ -1,6 +1,7 @@
 """The preview: the arrivals in a window, and the means to bring them to the present frame."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from preview_da.observations.streams import Observations, Stream
+from preview_da.parallel import branch
 from preview_da.systems.base import System
 
 
@@ -74,7 +76,7 @@ def look_ahead(
         return following, drifted(system, x, following, positions)
 
     def frame(carry: tuple[Array, Array], lead: Array) -> tuple:
-        carry = jax.lax.cond(lead <= leads.max(), advance, lambda carry: carry, carry)
+        carry = branch(lead <= leads.max(), partial(advance, carry), lambda: carry)
         return carry, carry
 
     ahead: Any = jax.lax.scan(

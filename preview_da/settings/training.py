@@ -18,7 +18,8 @@ REGULAR_TASKS = (
 class Schedule(Section):
     """Muon for matrices and Adam for the rest, with a short warm-up and a linear decay.
 
-    `slow` names top-level groups of parameters that learn at a tenth of the rate.
+    `slow` names top-level groups of parameters that learn at a tenth of the rate. A step whose
+    gradient is not finite changes nothing, and more than `patience` in a row end the training.
     """
 
     steps: int = setting(least=0)
@@ -28,6 +29,7 @@ class Schedule(Section):
     save_every: int = setting(1000, least=1, recorded=False)
     weight_decay: float = setting(0.0, least=0, recorded=False)
     slow: tuple[str, ...] = setting((), recorded=False)
+    patience: int = setting(0, least=0, recorded=False)
 
 
 @dataclass(frozen=True)

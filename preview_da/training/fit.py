@@ -1,7 +1,7 @@
 """The one training loop."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ import optax
 from jax import Array
 
 from preview_da.errors import DivergenceError, Terminated
-from preview_da.parallel import batched
+from preview_da.parallel import batched, prefetched
 from preview_da.settings.training import Schedule
 from preview_da.training.sharding import Shards
 
@@ -40,7 +40,7 @@ class Monitor(Protocol):
         """Called every `save_every` steps, and at the end."""
 
     def report(self, step: int, scalars: dict[str, float]) -> bool | None:
-        """Returning true saves this step and ends the run with `Terminated`."""
+        """Returning true saves the step under way, and ends the run with `Terminated`."""
 
 
 def _optimiser(schedule: Schedule) -> optax.GradientTransformation:
@@ -72,26 +72,24 @@ def train_step(
 ) -> tuple[TrainState, Array]:
     """One update. Examples take turns with the slots along the leading axis of `state.carry`."""
 
-    def gradient(
-        shared: tuple[Any, Any], example: Any, other: tuple[Array, Any]
-    ) -> tuple[Any, Any]:
-        differentiated = jax.value_and_grad(loss, has_aux=True)
-        (value, carry), grads = differentiated(*shared, other[0], example, other[1])
-        return (value, grads), carry
+    def of_one(params: Any, frozen: Any, example: Any, other: tuple[Array, Any]) -> tuple:
+        return loss(params, frozen, other[0], example, other[1])
 
     keys = jax.random.split(jax.random.fold_in(key, state.step), schedule.batch)
     slot = jax.tree.map(lambda pool: pool[state.step % len(pool)], state.carry)
     shards = shards or Shards(schedule.batch)
-    (value, grads), slot = shards.mean(gradient, (state.params, frozen), batch, (keys, slot))
+    (value, grads), slot = shards.gradient(of_one, (state.params, frozen), batch, (keys, slot))
     carry = jax.tree.map(
         lambda pool, new: pool.at[state.step % len(pool)].set(new), state.carry, slot
     )
     with jax.default_matmul_precision("highest"):
         updates, optimiser = _optimiser(schedule).update(grads, state.optimiser, state.params)
-    params = optax.apply_updates(state.params, updates)
+    is_finite = jnp.isfinite(value + optax.tree.norm(grads))
+    stepped = optax.apply_updates(state.params, updates), optimiser
+    params, optimiser = optax.tree.where(is_finite, stepped, (state.params, state.optimiser))
     decay = jnp.minimum(schedule.ema, state.step / (state.step + 10))
     ema = optax.incremental_update(params, state.ema, 1 - decay)
-    value = jnp.where(jnp.isfinite(optax.tree.norm(grads)), value, jnp.nan)
+    value = jnp.where(is_finite, value, jnp.nan)
     return TrainState(state.step + 1, params, ema, optimiser, carry), value
 
 
@@ -113,6 +111,24 @@ def held_out_loss(
     return lambda params: {"validation_loss": float(score(params, frozen, examples))}
 
 
+@dataclass
+class _Losses:
+    """Reads them from the device, and counts the `failures` in a row."""
+
+    patience: int
+    failures: int = 0
+
+    def read(self, loss: Array, step: int) -> dict[str, float]:
+        value = float(loss)
+        self.failures = 0 if np.isfinite(value) else self.failures + 1
+        if self.failures > self.patience:
+            raise DivergenceError(
+                f"the loss or its gradient is not finite at step {step}: check the data, or "
+                "lower the learning rate. Earlier checkpoints are intact."
+            )
+        return {"loss": value}
+
+
 def fit(
     key: Array,
     loss: Loss,
@@ -123,6 +139,7 @@ def fit(
     carry: Any = None,
     validate: Callable[[Any], dict[str, float]] | None = None,
     monitor: Monitor | None = None,
+    together: bool = False,
 ) -> Any:
     """Minimises the mean loss over `batches(step)`, and returns the moving average of `params`.
 
@@ -131,9 +148,10 @@ def fit(
     `validate(ema)` runs before each checkpoint.
 
     The batch is split over all devices. Under `jax.distributed`, each process calls
-    `batches(step, rows)` for its own rows.
+    `batches(step, rows)` for its own rows. Threads call `batches` a few steps ahead. With
+    `together`, a CPU too takes its examples side by side, which suits tiny ones.
     """
-    shards = Shards.over_all_devices(schedule.batch)
+    shards = Shards.over_all_devices(schedule.batch, together)
     state = jax.jit(partial(init_state, schedule=schedule))(params, carry=carry)
     state, frozen, seed = shards.replicate((state, frozen, jax.random.key_data(key)))
     if monitor:
@@ -144,44 +162,20 @@ def fit(
         key, state = jax.random.wrap_key_data(seed), state._replace(carry=carry)
         return train_step(loss, schedule, state, frozen, key, batch, shards)
 
-    for step in range(int(state.step), schedule.steps):
-        batch = shards.load(batches, step)
+    def report(step: int, scalars: dict[str, float]) -> bool:
+        return bool(monitor and monitor.report(step, scalars))
+
+    steps, losses, unread = range(int(state.step), schedule.steps), _Losses(schedule.patience), None
+    for done, batch in enumerate(prefetched(partial(shards.load, batches), steps), steps.start + 1):
         state, value = update(state._replace(carry=None), state.carry, frozen, seed, batch)
-        scalars = {"loss": float(value)}
-        if not np.isfinite(scalars["loss"]):
-            raise DivergenceError(
-                f"the loss or its gradient is not finite at step {step + 1}: check the data, or "
-                "lower the learning rate. Earlier checkpoints are intact."
-            )
-        if monitor:
-            if due := (step + 1) % schedule.save_every == 0 or step + 1 == schedule.steps:
+        # A loss is read once the next step is under way, so that the device never waits.
+        stop = unread is not None and report(done - 1, losses.read(unread, done - 1))
+        due, unread = done % schedule.save_every == 0 or done == schedule.steps, value
+        if due or stop:
+            scalars, unread = losses.read(value, done), None
+            if monitor:
                 monitor.save(state)
-                scalars |= validate(shards.local(state.ema)) if validate else {}
-            if monitor.report(step + 1, scalars):
-                if not due:
-                    monitor.save(state)
+                scalars |= validate(shards.local(state.ema)) if validate and not stop else {}
+            if stop or report(done, scalars):
                 raise Terminated
     return shards.local(state.ema)
-
-
-def fit_together(
-    key: Array,
-    loss: Loss,
-    params: Any,
-    batches: Callable[..., Any],
-    schedule: Schedule,
-    carry: Any,
-    **more: Any,
-) -> Any:
-    """`fit` on one device, with one gradient for the whole batch, which suits tiny examples."""
-
-    def mean_loss(params: Any, frozen: Any, key: Array, batch: Any, carry: Any) -> tuple:
-        keys = jax.random.split(key, schedule.batch)
-        values, carry = jax.vmap(partial(loss, params, frozen))(keys, batch, carry)
-        return values.mean(), carry
-
-    def as_one(step: int, rows: Any = (0,)) -> Any:
-        return jax.tree.map(lambda x: np.stack([x] * len(rows)), batches(step))
-
-    pool = jax.tree.map(lambda x: x[:, None], carry)
-    return fit(key, mean_loss, params, as_one, replace(schedule, batch=1), carry=pool, **more)

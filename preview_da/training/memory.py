@@ -18,13 +18,14 @@ from jax import Array
 from preview_da.assimilation.base import advance
 from preview_da.assimilation.control import ControlState, preview_control
 from preview_da.generative.backbone import Forecasting
-from preview_da.memory.policy import SMALL, init_params, remembering
+from preview_da.memory.policy import init_params, remembering
 from preview_da.observations.networks import Observer
 from preview_da.observations.streams import Observations
+from preview_da.parallel import branch
 from preview_da.settings.training import Curriculum, Design, Schedule
 from preview_da.systems.base import System
 from preview_da.training.episodes import SLOTS, blurred, is_regular
-from preview_da.training.fit import Monitor, fit, fit_together
+from preview_da.training.fit import Monitor, fit
 from preview_da.training.sketch import train_sketch
 from preview_da.training.statistics import estimate_climate, log_error
 from preview_da.training.windows import Trajectories, random_windows
@@ -35,6 +36,8 @@ LAGS = {"longest": 0.55, "none": 0.3, "any": 0.15}
 MISSTATED = 0.15  # The deviation of the log of the factor by which stated errors are off.
 OUTLYING = 25.0  # The squared error, in stated ones, beyond which the score grows only slowly.
 SCORE = 0.3  # The weight of the score.
+SMALL = 512  # Values in a state, up to which a CPU too takes its batch under `vmap`.
+PATIENCE = 3  # One episode in many thousands blows up within its window.
 BLOWN_UP = 2.0  # The RMS state, in deviations, at which an episode begins again.
 
 
@@ -133,7 +136,7 @@ def window_loss(
     method, frames = preview_control(backbone.sampler, policy), example.observations.frames
     sizes = forecaster.scales.normalise(jnp.stack([carried.x, carried.memory.newest.x]))
     continues = ~example.fresh & (jnp.mean(sizes**2) < BLOWN_UP**2)
-    state = jax.lax.cond(continues, lambda: carried, lambda: method.init(key, example.start))
+    state = branch(~continues, lambda: method.init(key, example.start), lambda: carried)
     due = state.memory.newest.frame + 1 + jnp.arange(frames) > lag
     state, (x, found) = advance(key, method, state, example.observations, frames)
 
@@ -181,16 +184,16 @@ def train_memory(
         return jnp.zeros((SLOTS, schedule.batch, *leaf.shape), leaf.dtype)
 
     centre = np.asarray(forecaster.scales.centre)
-    train: Any = fit_together if x.size <= SMALL else fit
-    trained = train(
+    trained = fit(
         key,
         partial(window_loss, design=design, sampling=sampling),
         params,
         episodes(data, curriculum, networks, design, schedule.batch, system, centre),
-        schedule,
+        replace(schedule, patience=PATIENCE),
         frozen=(forecaster, given),
         carry=jax.tree.map(pool, jax.eval_shape(begin)),
         validate=lambda trained: validate(trained | {"given": given}),
         monitor=monitor,
+        together=x.size <= SMALL,
     )
     return trained | {"given": given}

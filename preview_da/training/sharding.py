@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,25 +12,30 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from preview_da.parallel import batched
+from preview_da.parallel import side_by_side, suits_vmap
 
 SPLIT, WHOLE = PartitionSpec("batch"), PartitionSpec()
 
 
 @dataclass(frozen=True)
 class Shards:
-    """A `batch` that does not divide is filled up with repeats of its last example."""
+    """A `batch` that does not divide is filled up with repeats of its last example.
+
+    With `together`, a CPU too takes its share under `vmap`, which suits tiny examples.
+    """
 
     batch: int
     mesh: Mesh | None = None
+    together: bool = False
 
     @classmethod
-    def over_all_devices(cls, batch: int) -> "Shards":
+    def over_all_devices(cls, batch: int, together: bool = False) -> "Shards":
         """A batch of that size, split over the devices that can share it."""
         devices = sorted(jax.devices(), key=lambda device: device.process_index)
         if jax.process_count() == 1:  # More devices would not shorten anyone's share.
             devices = devices[: -(-batch // -(-batch // len(devices)))]
-        return cls(batch, Mesh(np.array(devices), ("batch",)) if len(devices) > 1 else None)
+        mesh = Mesh(np.array(devices), ("batch",)) if len(devices) > 1 else None
+        return cls(batch, mesh, together)
 
     @property
     def rows(self) -> np.ndarray:
@@ -65,15 +71,34 @@ class Shards:
         start = jax.lax.axis_index("batch") * len(mine)
         return jax.lax.dynamic_update_slice_in_dim(zeros, mine, start, 0)
 
-    def mean(self, f: Callable[..., Any], shared: Any, examples: Any, others: Any) -> Any:
-        """For `f(shared, example, other) -> (summand, output)`: the summands' mean, and outputs.
+    def _own_gradient(self, loss: Callable[..., Any], params: Any, *rows: Any) -> Any:
+        """This device's part of `gradient`, from `rows` of weights and of `loss`'s arguments."""
 
-        `examples` come from `load`, and `others` have one row for each example.
+        def weighted(params: Any, weight: Array, *row: Any) -> tuple[Array, Any]:
+            value, output = loss(params, *row)
+            return weight * value, output
+
+        def summed(params: Any) -> tuple[Array, Any]:
+            values, outputs = side_by_side(partial(weighted, params), *rows)
+            return values.sum(), outputs
+
+        if self.together or suits_vmap(rows):
+            (value, outputs), grads = jax.value_and_grad(summed, has_aux=True)(params)
+            return (value, grads), outputs
+        of_one = partial(jax.value_and_grad(weighted, has_aux=True), params)
+        (values, outputs), grads = jax.lax.map(lambda row: of_one(*row), rows)
+        return jax.tree.map(lambda x: x.sum(0), (values, grads)), outputs
+
+    def gradient(self, loss: Callable[..., Any], shared: Any, examples: Any, others: Any) -> Any:
+        """`(mean, its gradient), outputs` of `loss(params, frozen, example, other)`.
+
+        That returns a value and an output. `shared` is `(params, frozen)`, `examples` come from
+        `load`, and `others` have one row for each example.
         """
 
         def total(shared: Any, examples: Any, others: Any, counted: Any) -> Any:
-            each, outputs = batched(lambda *row: f(shared, *row), examples, others)
-            sums = jax.tree.map(lambda x: (x.T * counted).T.sum(0) / self.batch, each)
+            (params, frozen), rows = shared, (counted / self.batch, examples, others)
+            sums, outputs = self._own_gradient(lambda p, *row: loss(p, frozen, *row), params, *rows)
             if self.mesh is None:
                 return sums, outputs
             # Each exchange between hosts has a long latency, so one sum also gathers the outputs.

@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +67,22 @@ def test_a_non_finite_loss_stops_the_run_and_spares_its_checkpoints(tmp_path, un
     with pytest.raises(DivergenceError, match="step 100"):
         regress(Saver(tmp_path), poison_at=99)
     np.testing.assert_array_equal(regress(Saver(tmp_path))["matrix"], unbroken)
+
+
+def test_a_patient_run_skips_bad_steps_unless_they_come_in_a_row():
+    def run(patience, poisoned):
+        def batches(step):
+            return np.full((5, 2), np.nan if step in poisoned else 0, "float32")
+
+        def forgetful(*arguments):
+            return loss(*arguments[:-1], 0)[0], None
+
+        schedule, params = replace(SCHEDULE, patience=patience), {"matrix": jnp.zeros((2, 2))}
+        return fit(jax.random.key(0), forgetful, params, batches, schedule, TARGET)["matrix"]
+
+    np.testing.assert_allclose(run(1, (20, 22)), TARGET, atol=0.01)
+    with pytest.raises(DivergenceError, match="step 22"):
+        run(1, (20, 21))
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
