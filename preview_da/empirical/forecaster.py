@@ -95,6 +95,7 @@ class Empirical:
                    divided by `contrast`
     damping        by which a filter multiplies each forecast. It adds `drift` in place of Q
     forcings       anomalies `[frame, *grid, forcing]`, from the frame numbered `first_forcing` on
+    zonal          if not None, the `zonal.waves.Zonal` that its smoother uses in place of the rest
     """
 
     normals: Normals
@@ -118,6 +119,7 @@ class Empirical:
     forcing_normals: Any = None
     forcings: Any = None
     first_forcing: Any = None
+    zonal: Any = None
 
     def forced(self, forcings: np.ndarray, number: np.ndarray) -> "Empirical":
         """With `forcings[frame, *grid, forcing]` in their own units, from the frame `number` on."""

@@ -3,6 +3,7 @@
 E is a fixed basis, M the tapered sample covariance in it, and L a local root of what is left.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from jax import Array
 from preview_da.geometry import Geometry
 
 dot = partial(jnp.matmul, precision="highest")
+MODES_AT_ONCE = 64  # That an operator reads, which bounds its memory.
 
 
 def symmetric_root(matrix: np.ndarray) -> np.ndarray:
@@ -30,6 +32,15 @@ class Modes:
 
     modes: Array
     weights: Array
+
+    @property
+    def rank(self) -> int:
+        """The number of modes."""
+        return len(self.modes)
+
+    def as_seen(self, h: Callable[[Array], Array], factors: list[Array] | None) -> Array:
+        """H·E as `[report, rank]`, for a linear `h`, which may be the product of `factors`."""
+        return jax.lax.map(h, self.modes, batch_size=MODES_AT_ONCE).T
 
     def field(self, coordinates: Array | np.ndarray) -> Array:
         """E·coordinates."""

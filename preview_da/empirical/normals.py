@@ -16,6 +16,7 @@ YEAR_GAP = 1 / 8  # A record that misses more of the year than this cannot tell 
 DAY_GAP = 1 / 2
 FRAMES_PER_TERM = 8
 DOUBT = 1.5  # In years: a record this long keeps half of its higher yearly harmonics.
+FOLDS, TRIAL_VALUES = 16, 1024  # Of the trial of the cycles.
 SINGULAR = 1e-4  # Relative size of the combinations of harmonics that the record does not sample.
 
 
@@ -72,6 +73,32 @@ def _largest_gap(turns: np.ndarray) -> float:
     return float(np.diff(ordered, append=ordered[0] + 1).max())
 
 
+def _useful(terms: np.ndarray, x: np.ndarray, yearly: int) -> np.ndarray:
+    """Marks the terms of those cycles that help to predict held-out stretches of `x[time, ...]`.
+
+    A cycle that the system lacks would take the slow part of its weather for climate.
+    """
+    flat, number = x.reshape(len(x), -1), np.arange(terms.shape[1])
+    live = np.flatnonzero(flat[0] != flat[-1])
+    values = flat[:, np.random.default_rng(0).permutation(live)[:TRIAL_VALUES]]
+    values /= values.std(0)
+
+    def error(chosen: np.ndarray) -> float:
+        total = 0.0
+        for fold in np.array_split(np.arange(len(x)), FOLDS):
+            inverse = np.linalg.pinv(np.delete(terms * chosen, fold, 0), SINGULAR)
+            total += np.sum(
+                (terms[fold] @ inverse @ np.delete(values, fold, 0) - values[fold]) ** 2
+            )
+        return total
+
+    is_daily = number > 2 * yearly
+    without_seasons = (number == 0) | is_daily & (
+        (number - 1 - 2 * yearly) % min(1 + 2 * yearly, 3) == 0
+    )
+    return min([number >= 0, ~is_daily, without_seasons, number == 0], key=error)
+
+
 def fit_normals(
     record: Sequence[np.ndarray], phases: Sequence[np.ndarray], valid: np.ndarray
 ) -> Normals:
@@ -86,7 +113,7 @@ def fit_normals(
     x = np.where(valid, np.concatenate(record), 0)
     centre = x.mean(0, dtype=float)
     x = (x - centre.astype(x.dtype)).astype("float32", copy=False)
-    coefficients = np.tensordot(np.linalg.pinv(terms, SINGULAR), x, 1)
+    coefficients = np.tensordot(np.linalg.pinv(terms * _useful(terms, x, yearly), SINGULAR), x, 1)
     years = span(times)
     coefficients[3 : 1 + 2 * yearly] *= years / (years + DOUBT)
     x -= np.tensordot(terms, coefficients, 1)

@@ -107,7 +107,8 @@ def fit_modes(samples: np.ndarray, windows: np.ndarray, weights: np.ndarray, ran
     return Modes(jnp.asarray(modes * samples.any(0)), jnp.asarray(root**2))
 
 
-def _fit_local(remainders: np.ndarray, periodic: tuple[bool, ...]) -> Local:
+def fit_local(remainders: np.ndarray, periodic: tuple[bool, ...]) -> Local:
+    """To `remainders[sample, *grid, channel]`, which a basis has left."""
     columns = np.moveaxis(remainders, 0, -1)
     root = symmetric_root(columns @ columns.swapaxes(-1, -2) / len(remainders))
     power, taps = max(np.mean(remainders**2), np.finfo("float32").tiny), []
@@ -130,4 +131,4 @@ def fit_covariance(
     shares = np.array([_season(years, middle, sharpness) for middle in middles])
     matrix = _projected(samples, shares, windows, np.asarray(basis.weights * basis.modes))
     remainders = samples - np.asarray(basis.inside(samples))
-    return ModeCovariance(jnp.asarray(symmetric_root(matrix)), _fit_local(remainders, periodic))
+    return ModeCovariance(jnp.asarray(symmetric_root(matrix)), fit_local(remainders, periodic))

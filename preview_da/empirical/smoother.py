@@ -4,62 +4,28 @@ The filter stands at the far end of the preview, and uses each arrival once. Its
 newest few frames, whose means are whole fields and whose error covariance P is held in the basis E:
 
     forecast   x ← f(x),   P ← A·P·Aᵀ + G·D·Gᵀ     A = E⁺·∂f·E,  G = E⁺·diag(amplitude)·E
-    update     x ← x + E·K·d,   P ← P − K·H·E·P     K = P·(HE)ᵀ·(HE·P·(HE)ᵀ + R + diag HLLᵀHᵀ)⁻¹
 
 f is the mean forecast, damped toward what the forcings alone would give, and D is the forecaster's
-`drift`.
-
-The older frames in the state are thereby smoothed. What the modes leave of an innovation d goes
-to the newest frame by optimal interpolation with the local remainder LLᵀ.
+`drift`. The reports come in by `empirical.update`.
 """
 
-from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
-from jax.scipy.sparse.linalg import cg
 
 from preview_da.assimilation.base import Assimilator, Info
 from preview_da.empirical.forecaster import Empirical, Now
 from preview_da.empirical.modes import dot
 from preview_da.empirical.stencil import PAST
+from preview_da.empirical.update import Errors, Network, Space, centred, update
 from preview_da.observations.credibility import (
     Credibility,
-    Departures,
-    findings_of_nothing,
-    keys_of,
 )
 from preview_da.observations.streams import Observations
-from preview_da.parallel import branch
 
 TANGENT_MODES = 32  # The leading modes whose errors follow the network too, at one gradient each.
-PROBES = 16  # Draws of the remainder, which give its variance as each report sees it.
-FLOOR = 1e-4  # Of a report's forecast variance, added to its own: exact reports suit no float32.
-LOCAL_ITERATIONS = 8
-MODES_AT_ONCE = 64  # That the operator reads, which bounds its errors.
 TRUST = 0.7  # The share of the correction that holds for an estimate, which is no true state.
-
-
-class Errors(NamedTuple):
-    """`means[slot, *grid, channel]` are anomalies, newest first, and P is `covariance`.
-
-    `departures[member, slot·rank]` are draws of the error, which sum to zero. `number` is
-    that of the newest frame, and `forced[PAST, *grid, channel]` the response to the forcings.
-    """
-
-    means: Array
-    covariance: Array
-    departures: Array
-    number: Array
-    forced: Array
-    credibility: Credibility
-
-
-def _centred(draws: Array) -> Array:
-    return draws - draws.sum(0) / max(len(draws), 1)
 
 
 def _begin(
@@ -70,7 +36,7 @@ def _begin(
     phases, rank = model.timeline.phases(number), len(model.basis.modes)
     root = jnp.tile((model.anomalies if cold else model.drift).root(phases), (slots, 1))
     root = root if cold else root.at[:rank].set(0)
-    departures = dot(_centred(jax.random.normal(key, (members, rank))), root.T)
+    departures = dot(centred(jax.random.normal(key, (members, rank))), root.T)
     means = jnp.zeros((slots, *past.shape[1:])).at[:PAST].set(past)
     credibility = Credibility.as_stated(past.shape[1:])
     return Errors(means, dot(root, root.T), departures, number, jnp.zeros_like(past), credibility)
@@ -107,7 +73,7 @@ def forecast(key: Array, model: Empirical, errors: Errors) -> Errors:
     newest = dot(cross[:, :read], a.T) + dot(noise, noise.T)
     cross = cross[:, :-rank]
     p = jnp.block([[(newest + newest.T) / 2, cross], [cross.T, p[:-rank, :-rank]]])
-    white = _centred(jax.random.normal(key, (len(departures), rank)))
+    white = centred(jax.random.normal(key, (len(departures), rank)))
     moved = dot(departures[:, :read], a.T) + dot(white, noise.T)
     return errors._replace(
         means=jnp.concatenate([mean[None], errors.means[:-1]]),
@@ -118,113 +84,6 @@ def forecast(key: Array, model: Empirical, errors: Errors) -> Errors:
     )
 
 
-def _compressed(reports: Array) -> tuple[Array, Array]:
-    """At most one report for each mode, which say the same.
-
-    A row of `reports` holds the modes and then the innovation, in units of its error.
-    """
-    if len(reports) > reports.shape[1]:
-        reports = jnp.linalg.qr(reports, mode="r")[:-1]
-    return reports[:, :-1], reports[:, -1]
-
-
-class Network(NamedTuple):
-    """A frame has at `most` so many reports.
-
-    Those of a field have the part `shared[*grid, field]` of their error variance in common.
-    """
-
-    most: int | None = None
-    shared: Array | None = None
-
-    def loadings(self, arrival: Observations, shape: tuple[int, ...]) -> Array:
-        """`[report, field]`: how much of each report's error is that field's common one."""
-        if self.shared is None or arrival.where is None:
-            return jnp.zeros((arrival.mask.size, 0))
-        keys = keys_of(arrival, shape)
-        loadings = jnp.where(arrival.mask.ravel(), jnp.sqrt(self.shared.ravel()[keys.spot]), 0)
-        return loadings[:, None] * jax.nn.one_hot(keys.field, shape[-1])
-
-
-def _whitened(x: Array, own: Array, common: Array) -> Array:
-    """`x[report, column]` under errors with the covariance diag(own) + common·commonᵀ.
-
-    No two columns of `common` have a report in common.
-    """
-    x, v = (each / jnp.sqrt(own)[:, None] for each in (x, common))
-    length = jnp.sqrt(1 + jnp.sum(v**2, 0))
-    return x - dot(v / (length * (1 + length)), dot(v.T, x))
-
-
-def update(
-    key: Array, model: Empirical, errors: Errors, arrival: Observations, network: Network
-) -> tuple[Errors, Array]:
-    """Uses the newest frame's reports. Also gives their `credibility.Departures.share`."""
-    basis, local, phases = model.basis, model.anomalies.local, model.timeline.phases(errors.number)
-    rank, newest = len(basis.modes), errors.means[0]
-    index = jnp.argsort(~arrival.mask.ravel(), stable=True)[: network.most]
-
-    def seen(values: Array) -> Array:
-        return jnp.where(arrival.mask, values, 0).ravel()[index]
-
-    expected, h = jax.linearize(
-        lambda x: seen(arrival.measure(model.normals.state(x, phases))), newest
-    )
-    innovation = seen(arrival.values) - expected
-    modes = jax.lax.map(h, basis.modes, batch_size=MODES_AT_ONCE).T
-    probes = jax.vmap(local.draw)(jax.random.split(jax.random.key(0), PROBES))
-    remainder = jnp.mean(jax.vmap(h)(probes) ** 2, 0)
-    variance = jnp.sum(dot(modes, errors.covariance[:rank, :rank]) * modes, 1) + remainder
-    r = seen(arrival.noise_std) ** 2 + FLOOR * variance
-    r = jnp.where(r > 0, r, 1)
-
-    size = jnp.sqrt(r + remainder)
-    common = jnp.sqrt(r)[:, None] * network.loadings(arrival, newest.shape)[index]
-    own = r - jnp.sum(common**2, 1)
-    both = _whitened(jnp.column_stack([modes, innovation]), own + remainder, common)
-    rows, values = _compressed(both)
-    hp = dot(rows, errors.covariance[:rank])
-    root = jnp.linalg.cholesky(dot(hp[:, :rank], rows.T) + jnp.eye(len(rows)))
-    whiten = partial(solve_triangular, root, lower=True)
-    w = whiten(hp)
-    increments = dot(whiten(values), w).reshape(-1, rank)
-
-    def spread(z: Array) -> Array:
-        return local(*jax.linear_transpose(h, newest)(z))
-
-    def covariance(z: Array) -> Array:
-        return h(spread(z)) + own * z + dot(common, dot(z, common))
-
-    left = innovation - dot(modes, increments[0])
-    z, _ = cg(covariance, left, maxiter=LOCAL_ITERATIONS, M=lambda z: z / size**2)
-
-    white = _centred(jax.random.normal(key, (len(errors.departures), len(rows))))
-    misfits = dot(errors.departures[:, :rank], rows.T) + white
-    errors = errors._replace(
-        means=(errors.means + basis.field(increments)).at[0].add(spread(z)),
-        covariance=errors.covariance - dot(w.T, w),
-        departures=errors.departures - dot(whiten(misfits.T).T, w),
-    )
-    followed = jnp.sum(dot(modes, errors.covariance[:rank, :rank]) * modes, 1) / size**2
-    share = (1 - followed).clip(0) * r / size**2
-    return errors, jnp.zeros(arrival.mask.size).at[index].set(share).reshape(arrival.mask.shape)
-
-
-def _learning_update(
-    key: Array, model: Empirical, errors: Errors, stated: Observations, network: Network
-) -> tuple[Errors, dict[str, Array]]:
-    """`update` with the errors and biases that the reports have shown, which it also gives."""
-    if stated.where is None:
-        return update(key, model, errors, stated, network)[0], findings_of_nothing(stated)
-    phases = model.timeline.phases(errors.number)
-    before = model.normals.state(errors.means[0], phases)
-    judged = errors.credibility.judged(stated, before)
-    errors, share = update(key, model, errors, judged.arrival, network)
-    after = model.normals.state(errors.means[0], phases)
-    credibility = judged.learned(Departures.of(judged.arrival, before, after, share))
-    return errors._replace(credibility=credibility), judged.findings
-
-
 def _estimate(key: Array, model: Empirical, errors: Errors, lag: int) -> Info:
     basis, local, normals = model.basis, model.anomalies.local, model.normals
     present = slice(lag * len(basis.modes), (lag + 1) * len(basis.modes))
@@ -232,7 +91,7 @@ def _estimate(key: Array, model: Empirical, errors: Errors, lag: int) -> Info:
     variance = basis.variance(errors.covariance[present, present]) + local.variance
     if len(errors.departures):
         remainders = jax.vmap(local.draw)(jax.random.split(key, len(errors.departures)))
-        x += normals.deviation * (basis.field(errors.departures[:, present]) + _centred(remainders))
+        x += normals.deviation * (basis.field(errors.departures[:, present]) + centred(remainders))
     return Info(
         model.system.masked(x, model.centre), {"std": normals.deviation * jnp.sqrt(variance)}
     )
@@ -256,11 +115,9 @@ def carried_modes(
     def step(key: Array, errors: Errors, window: Observations) -> tuple[Errors, Info]:
         keys = jax.random.split(key, 3)
         errors = forecast(keys[0], model, errors)
-        errors, findings = branch(
-            window.arrived[0],
-            lambda: _learning_update(keys[1], model, errors, window[0], Network(most, shared)),
-            lambda: (errors, findings_of_nothing(window[0])),
-        )
+        normal = model.normals.mean(model.timeline.phases(errors.number))
+        space = Space(model.basis, model.anomalies.local, normal, model.normals.deviation)
+        errors, findings = update(keys[1], space, errors, window[0], Network(most, shared))
         x, diagnostics = _estimate(keys[2], model, errors, lag)
         return errors, Info(x, diagnostics | findings)
 

@@ -21,6 +21,8 @@ from preview_da.errors import InputError
 from preview_da.settings.training import EmpiricalSettings
 from preview_da.systems.base import System
 from preview_da.training.fit import Schedule, TrainState, fit
+from preview_da.zonal.training import Globe, fit_zonal, pooling_length
+from preview_da.zonal.waves import Zonal
 
 BLOCK = 20  # Frames that are held out together, since neighbours in time are alike.
 HELD_OUT = 10  # One block in this many.
@@ -210,6 +212,12 @@ def _anomalies(
     )
 
 
+def _zonal(system: System, anomalies: np.ndarray, targets: np.ndarray, rank: int) -> Zonal | None:
+    if (globe := Globe.of(system)) and (length := pooling_length(globe, anomalies)):
+        return fit_zonal(globe, anomalies, targets, length, rank)
+    return None
+
+
 def _linear_start(
     system: System, record: Sequence[Stretch], recipe: EmpiricalSettings, maps: np.ndarray | None
 ) -> tuple[Empirical, Examples, Callable[..., ModeCovariance]]:
@@ -230,7 +238,9 @@ def _linear_start(
 
     length, sharpness = choose_pooling(anomalies, times[:, 1], points, seasonal)
     windows = taper_windows(points, length)
+    zonal = _zonal(system, anomalies, targets, recipe.rank)
     rank = recipe.rank or int(np.clip(valid.sum() // VALUES_A_MODE, *RANKS))
+    rank = min(rank, RANKS[0]) if zonal else rank
     basis = fit_modes(anomalies, windows, domain.geometry.areas, min(rank, int(valid.sum())))
     covariance = partial(
         fit_covariance, sharpness=sharpness, windows=windows, basis=basis, periodic=domain.periodic
@@ -252,6 +262,7 @@ def _linear_start(
         widths=Widths(recipe.widths, recipe.amplitude_widths),
         params={},
         forcing_normals=forcing_normals,
+        zonal=zonal,
     )
     guesses = anomalies[targets] - errors
     examples = Examples(anomalies, targets, times[targets], guesses, errors, forcings)

@@ -69,7 +69,7 @@ def _error(stages: Stages, forecaster: Forecasting, unit: Array) -> float:
 
 def is_predictable(stages: Stages, model: Empirical) -> bool:
     """Whether the learned forecaster, which suits nearly deterministic systems, is worth a try."""
-    if stages.system.domain.forcings:
+    if stages.system.domain.forcings or model.zonal:
         return False
     error = _error(stages, model, model.normals.deviation)
     log.info("its one-frame error on the validation data is %.3g of the anomalies", error)

@@ -36,6 +36,7 @@ from preview_da.observations.preview import furthest_lead
 from preview_da.observations.quality import ABSURD, FAR_OUT
 from preview_da.observations.streams import Observations, Seen, compact, pieces
 from preview_da.settings.running import OPTIONS, Run
+from preview_da.zonal.smoother import carried_waves
 
 COLD_SPREAD = 0.3  # Of an ensemble around a cold start, in deviations.
 INHERITED_ERROR = 0.03  # Deviations: a typical analysis's, for a state that comes without its own.
@@ -157,7 +158,8 @@ def _smoother(brief: Brief) -> Method:
     most = int(max(counts))
 
     def build(weights: Any, _: Any) -> Any:
-        return smoother.carried_modes(weights[0], lag, brief.cold, members, most, weights[1])
+        method = carried_waves if weights[0].zonal else smoother.carried_modes
+        return method(weights[0], lag, brief.cold, members, most, weights[1])
 
     weights = stages.forecaster(), shared_errors(stages)
     return Method(brief, build, weights, lag, ensemble=members)

@@ -8,8 +8,8 @@ import xarray as xr
 
 import preview_da
 from preview_da.empirical.pooling import taper_windows
-from preview_da.empirical.smoother import _compressed, _whitened
 from preview_da.empirical.timeline import timeline_of
+from preview_da.empirical.update import _compressed, _whitened
 
 SIZE, FRAMES, TESTED, NOISE, STATIONS = 16, 3000, 240, 0.3, [1, 6, 10, 14]
 CELLS = np.arange(SIZE)
