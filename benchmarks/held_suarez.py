@@ -1,7 +1,7 @@
 """A global case from an outside model: Held–Suarez in `dinosaur`, at T21 on five levels.
 
 pip install dinosaur
-python -m benchmarks.held_suarez WORKDIR [RANK [CORE]]
+python -m benchmarks.held_suarez WORKDIR [RANK]
 
 Kriging is written out here in NumPy, with the sample covariance under the best of three tapers.
 """
@@ -109,7 +109,7 @@ def kriging(record: xr.Dataset, rows: pd.DataFrame, values: np.ndarray) -> list[
     return analyses
 
 
-def main(workdir: str, rank: str = "0", core: str = "auto") -> None:
+def main(workdir: str, rank: str = "0") -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("preview_da").setLevel("INFO")
     path = Path(workdir, "held_suarez.nc")
@@ -118,8 +118,7 @@ def main(workdir: str, rank: str = "0", core: str = "auto") -> None:
         simulate().to_netcdf(path)
     data, clock = xr.load_dataset(path), time.perf_counter()
     record, truth = data.isel(time=slice(TRAINING)), data.isel(time=slice(TRAINING, None))
-    settings = {"forecaster.empirical.rank": int(rank), "forecaster.architecture.core": core}
-    model = preview_da.train(record, workdir, settings=settings)
+    model = preview_da.train(record, workdir, settings={"forecaster.empirical.rank": int(rank)})
     print(f"{hardware()}: training took {time.perf_counter() - clock:.0f} s", flush=True)
 
     lon, lat = (x.ravel() for x in np.meshgrid(data.lon, data.lat, indexing="ij"))
@@ -149,6 +148,8 @@ def main(workdir: str, rank: str = "0", core: str = "auto") -> None:
     table = table.assign(ours=rmse(ours), kriging=rmse(theirs))
     for name, region in regions.items():
         table[f"ratio {name}"] = rmse(ours, region) / rmse(theirs, region)
+    spread = _flat(xr.Dataset({name: analysis[f"{name}_std"] for name in UNITS}))
+    table["spread/skill"] = rmse(true + spread) / rmse(ours)
     print(formatted(table.to_dict("records")))
 
 

@@ -9,7 +9,6 @@ f is the mean forecast, damped toward what the forcings alone would give, and D 
 `drift`. The reports come in by `empirical.update`.
 """
 
-
 import jax
 import jax.numpy as jnp
 from jax import Array

@@ -1,4 +1,4 @@
-"""Fitting `Zonal` to a globe's anomalies, if pooling its longitudes predicts held-out frames better.
+"""Fitting `Zonal` to a globe's anomalies, if pooling its longitudes pays.
 
 Here anomalies are `[time, longitude, row]`, where a row is one field at one latitude. A covariance
 `[shift, row, row]` is of a value with the one `shift` cells to its west.
@@ -16,10 +16,11 @@ from preview_da.systems.base import System
 from preview_da.zonal.waves import Waves, Zonal
 
 MOST_ENTRIES = 2**28  # Of a covariance.
-VALUES_A_MODE, MOST_RANK = 8, 4096
-FORGETTING = 0.02  # The share by which a forecast is damped.
+VALUES_A_MODE, RANKS = 8, (1024, 4096)  # The default rank of a large state, and its range.
+WIDER = 1.4  # The taper, than kriging's best: a narrow one also cuts what travels.
+FORGETTING = 0.035  # The share by which a forecast is damped.
 TRIAL_STATIONS, TRIAL_SHARE = 1024, 0.2  # As many values again are kriged, in the last frames.
-CLEARLY = 0.9  # Of the unpooled squared error. That model also has seasons and a network.
+CLEARLY = 0.95  # Of the unpooled squared error. That model also has seasons and a network.
 FRAMES_AT_ONCE = 256
 
 
@@ -72,7 +73,7 @@ def _kriging_errors(globe: Globe, anomalies: np.ndarray) -> tuple[list[float], l
     """For each of `LENGTHS`: with the pooled covariance, and with the sample's own."""
     rng, (frames, size, rows) = np.random.default_rng(0), anomalies.shape
     past, held = np.split(anomalies, [frames - max(int(TRIAL_SHARE * frames), 1)])
-    count = min(TRIAL_STATIONS, size * rows // 8)
+    count = min(TRIAL_STATIONS, size * rows // 3)
     lon, row = np.divmod(rng.permutation(size * rows)[: 2 * count], rows)
     places, values, truth = (
         globe.points[lon, row // globe.fields],
@@ -93,9 +94,9 @@ def _kriging_errors(globe: Globe, anomalies: np.ndarray) -> tuple[list[float], l
 
 
 def pooling_length(globe: Globe, anomalies: np.ndarray) -> float | None:
-    """The best taper's for `anomalies[time, *grid, field]`, or None if pooling does not pay."""
+    """The taper's for `anomalies[time, *grid, field]`, or None if pooling does not pay."""
     pooled, unpooled = _kriging_errors(globe, globe.rows(anomalies))
-    return LENGTHS[np.argmin(pooled)] if min(pooled) < CLEARLY * min(unpooled) else None
+    return WIDER * LENGTHS[np.argmin(pooled)] if min(pooled) < CLEARLY * min(unpooled) else None
 
 
 def _harmonics(size: int) -> np.ndarray:
@@ -128,7 +129,7 @@ def fit_zonal(
     harmonics = _harmonics(x.shape[1])
     eigen = [np.linalg.eigh(_block(same, pair)) for pair in harmonics]
     ordered = np.sort(np.concatenate([values for values, _ in eigen]))[::-1]
-    rank = rank or min(x[0].size // VALUES_A_MODE, MOST_RANK)
+    rank = rank or int(np.clip(x[0].size // VALUES_A_MODE, *RANKS))
     least = max(ordered[:rank][-1], np.finfo("float32").eps ** 0.75 * ordered[0])
 
     kept, patterns, blocks = [], [], []
