@@ -13,6 +13,8 @@
 
 srun preview-da --coordinator=auto "$@"
 status=$?
-# 143: the run saved its step on SIGTERM, and the same command resumes it.
-if [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+# 143 is SIGTERM. Only training and simulation keep their progress: any other mode would begin
+# again, and meet the same time limit for ever.
+resumable=' --mode[= ](train|simulate) '
+if [[ $status -eq 143 && " $* " =~ $resumable ]]; then scontrol requeue "$SLURM_JOB_ID"; fi
 exit "$status"

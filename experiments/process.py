@@ -8,12 +8,16 @@ import platform
 import signal
 import sys
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import jax
 
 from preview_da.errors import InputError, Termination
 from preview_da.parallel import cores, is_primary
+
+BIND_ADDRESS = "JAX_COORDINATOR_BIND_ADDRESS"
+CACHE_BYTES = 2**30
 
 
 def _cache_folder() -> Path:
@@ -23,6 +27,20 @@ def _cache_folder() -> Path:
         kind += next(line for line in file if line.startswith(("flags", "Features")))
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return home / "preview_da" / hashlib.sha256(kind.encode()).hexdigest()[:10]
+
+
+def _prune(cache: Path) -> None:
+    """Deletes the programs that were used longest ago, down to `CACHE_BYTES`.
+
+    JAX's own bound takes a lock and lists the folder at every compilation.
+    """
+    with suppress(OSError):  # Another run may be at it too.
+        files = [(path.stat(), path) for path in cache.iterdir()]
+        files.sort(key=lambda file: -max(file[0].st_atime, file[0].st_mtime))
+        totals = accumulate(status.st_size for status, _ in files)
+        for total, (_, path) in zip(totals, files, strict=True):
+            if total > CACHE_BYTES:
+                path.unlink()
 
 
 def _keep_freed_memory() -> None:
@@ -48,7 +66,7 @@ def _join(coordinator: str, count: int | None, index: int | None) -> None:
                 count,
                 index,
                 cluster_detection_method="deactivate",
-                coordinator_bind_address=coordinator,
+                coordinator_bind_address=os.environ.get(BIND_ADDRESS, coordinator),
             )
     except (RuntimeError, ValueError) as error:
         raise InputError(f"could not join the cluster: {error}") from error
@@ -57,7 +75,8 @@ def _join(coordinator: str, count: int | None, index: int | None) -> None:
 def set_up(mode: str, coordinator: str | None, count: int | None, index: int | None) -> None:
     """Call it before JAX first computes. Settings that the user gave JAX stay as they are."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(_cache_folder()))
+        jax.config.update("jax_compilation_cache_dir", str(cache := _cache_folder()))
+        _prune(cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if mode == "train":
         _keep_freed_memory()

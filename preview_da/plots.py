@@ -33,9 +33,13 @@ def _features(x: np.ndarray, system: System) -> np.ndarray:
 
 
 def _image(states: np.ndarray, system: System) -> np.ndarray:
-    """What is drawn of a state: the first feature of several fields, or else the first field."""
-    features = _features(states, system)
-    return np.asarray(features if features.size else system.masked(states, np.nan))[..., 0]
+    """What is drawn of a state: the first feature of several fields, or else the first field.
+
+    Of three dimensions, it is the middle plane of the last.
+    """
+    features, grid = _features(states, system), system.domain.shape
+    image = np.asarray(features if features.size else system.masked(states, np.nan))[..., 0]
+    return image[..., grid[2] // 2] if len(grid) == 3 else image
 
 
 def _style(images: np.ndarray) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def combine(weights: Array, anomalies: Array, patch: int | None) -> Array:
     padded = jnp.pad(anomalies, [(0, 0), (0, 0), *((0, -n % patch) for n in grid), (0, 0)])
     counts = [n // patch for n in padded.shape[2:-1]]
     blocks = padded.reshape(frames, size, *(n for count in counts for n in (count, patch)), fields)
-    outer, cells = "ab"[: len(grid)], "aAbB"[: 2 * len(grid)]
+    outer, cells = "abc"[: len(grid)], "aAbBcC"[: 2 * len(grid)]
     formula = f"{outer}ij,ti{cells}f->tj{cells}f"
     mixed = jnp.einsum(formula, weights.reshape(*counts, size, size), blocks).reshape(padded.shape)
     return mixed[(..., *(slice(n) for n in grid), slice(None))]

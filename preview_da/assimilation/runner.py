@@ -12,7 +12,7 @@ from jax import Array
 
 from preview_da.assimilation.base import Assimilator, Keeping, advance, begin, keeping
 from preview_da.errors import DivergenceError
-from preview_da.observations.streams import Observations, Stream
+from preview_da.observations.streams import Observations, Stream, frames_at_once
 from preview_da.parallel import (
     compile_everywhere,
     is_accelerated,
@@ -21,7 +21,7 @@ from preview_da.parallel import (
     side_by_side,
 )
 
-MAX_CHUNK = 128  # Frames in one call of the compiled scan.
+MAX_CHUNK, CHUNK_VALUES = 128, 2**24  # Frames in one call of the compiled scan, and their values.
 OF_REPORTS = ("learned_error", "learned_bias")
 MAX_BATCH = 32  # Trajectories in one call on an accelerator.
 
@@ -102,12 +102,12 @@ class Chunking(NamedTuple):
     length: int
 
     @classmethod
-    def of(cls, method: Any, frames: int) -> "Chunking":
+    def of(cls, method: Any, frames: int, longest: int) -> "Chunking":
         """A method that is no Assimilator takes its whole trajectory at once."""
         if not isinstance(method, Assimilator):
             return cls(frames, 0, 0, frames)
         steps = frames + method.lag
-        length = _rounded_up(steps, _rounded_up(steps, MAX_CHUNK))
+        length = _rounded_up(steps, _rounded_up(steps, longest))
         return cls(frames, method.lookahead, method.lag, length)
 
     @property
@@ -217,7 +217,9 @@ class Runner:
         With `keep_after`, the last result holds that state after so many steps.
         """
         clock, weights = time.perf_counter(), jax.device_put(weights)
-        chunking = Chunking.of(self.outline(weights), observations[0].frames)
+        size = jax.tree.leaves(first)[0][0].size
+        longest = min(MAX_CHUNK, frames_at_once(observations[0]), max(CHUNK_VALUES // size, 1))
+        chunking = Chunking.of(self.outline(weights), observations[0].frames, longest)
         batches = Batches(len(observations), 1 if self.ensemble else members)
         seeds = batches.seeds(seed)
         if resumed:

@@ -1,5 +1,7 @@
 """Error covariances that are the same everywhere: one matrix over the fields for each mode."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import flax.struct
@@ -9,7 +11,7 @@ from jax import Array
 
 from preview_da.basis import Basis, mix
 
-DRAWS = 512
+DRAWS, AT_ONCE = 512, 8
 
 
 @flax.struct.dataclass
@@ -55,10 +57,15 @@ class Covariances(NamedTuple):
     model_error: Covariance
 
 
-def estimate(errors: Array | np.ndarray, basis: Basis) -> Covariance:
-    """The second moment of `errors[sample, *grid, field]`, taken to couple no two modes."""
-    modes = np.stack([basis.modes(error) for error in np.asarray(errors, "float64")])
-    power = np.einsum("si...,sj...->...ij", modes, modes.conj()) / len(modes)
-    values, vectors = np.linalg.eigh(power)
-    root = np.einsum("...ik,...k,...jk->ij...", vectors, values.clip(0) ** 0.5, vectors.conj())
-    return Covariance(jnp.asarray(root), basis)
+def estimate(errors: Iterable[Array | np.ndarray], basis: Basis) -> Covariance:
+    """The second moment of `errors`, each `[*grid, field]`, taken to couple no two modes.
+
+    They are read a few at a time.
+    """
+    modes, power, count = (basis.modes(np.asarray(x, "float64")) for x in errors), 0, 0
+    while some := list(islice(modes, AT_ONCE)):
+        columns = np.stack([np.moveaxis(each, 0, -1) for each in some], -1)
+        power, count = power + columns @ columns.conj().swapaxes(-1, -2), count + len(some)
+    values, vectors = np.linalg.eigh(np.divide(power, count))
+    root = vectors * values.clip(0)[..., None, :] ** 0.5 @ vectors.conj().swapaxes(-1, -2)
+    return Covariance(jnp.asarray(np.moveaxis(root, (-2, -1), (0, 1))), basis)

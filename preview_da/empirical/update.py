@@ -104,12 +104,15 @@ def _whitened(x: Array, own: Array, common: Array) -> Array:
     return x - dot(v / (length * (1 + length)), dot(v.T, x))
 
 
-def _factors(arrival: Observations, index: Array, deviation: Array) -> list[Array] | None:
+def _factors(arrival: Observations, index: Array, space: Space) -> list[Array] | None:
     """For stations: the weights of an anomaly along each axis, and over the fields."""
-    if arrival.places is None or "weights" not in arrival.places:
+    if arrival.places is None or "taps" not in arrival.places:
         return None
-    *axes, fields = (weights[index] for weights in arrival.places["weights"])
-    return [*axes, fields * arrival.mask[index, None] * deviation]
+    *axes, fields = (
+        jnp.sum(jax.nn.one_hot(cells[index], size) * weights[index, :, None], 1)
+        for (cells, weights), size in zip(arrival.places["taps"], space.normal.shape, strict=True)
+    )
+    return [*axes, fields * arrival.mask[index, None] * space.deviation]
 
 
 def _update(
@@ -124,7 +127,7 @@ def _update(
 
     expected, h = jax.linearize(lambda x: seen(arrival.measure(space.state(x))), newest)
     innovation = seen(arrival.values) - expected
-    modes = basis.as_seen(h, _factors(arrival, index, space.deviation))
+    modes = basis.as_seen(h, _factors(arrival, index, space))
     probes = jax.vmap(local.draw)(jax.random.split(jax.random.key(0), PROBES))
     remainder = jnp.mean(jax.vmap(h)(probes) ** 2, 0)
     variance = jnp.sum(dot(modes, errors.covariance[:rank, :rank]) * modes, 1) + remainder

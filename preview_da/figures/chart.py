@@ -31,15 +31,18 @@ POINTS_AN_INCH = 72
 
 
 class Chart:
-    """Images are `[*grid]`, NaN on land, and points are `[point, dim]` in the domain's order."""
+    """Images are `[*grid]`, NaN on land, and points are `[point, dim]` in the domain's order.
+
+    Of three dimensions, it shows the middle plane of the last.
+    """
 
     def __init__(self, domain: Domain) -> None:
         self.domain, self.is_line = domain, len(domain.shape) == 1
         self.mesh = domain.sphere if isinstance(domain.sphere, Mesh) else None
-        self.is_map = domain.sphere is not None
+        self.is_map, self.is_box = domain.sphere is not None, len(domain.shape) == 3
         self._coasts: dict[float, np.ndarray] = {}
         is_turned = self.is_map and not self.mesh and domain.dims[0] == domain.latitude
-        self.order = [1, 0] if is_turned else list(range(len(domain.shape)))  # Across, then up.
+        self.order = [1, 0] if is_turned else [0, 1][: len(domain.shape)]  # Across, then up.
 
     def coordinates(self, axis: int, cells: Any) -> np.ndarray:
         """Of positions in cells along one of the domain's axes."""
@@ -50,6 +53,10 @@ class Chart:
     def points(self, cells: np.ndarray) -> np.ndarray:
         """The coordinates of `cells[point, dim]`."""
         return np.stack([self.coordinates(*each) for each in enumerate(cells.T)], -1)
+
+    @property
+    def _plane(self) -> float:
+        return float(self.coordinates(2, self.domain.shape[2] // 2))
 
     def _ends(self, axis: int) -> np.ndarray:
         """The outer cells' edges, in cells. A latitude ends at the poles."""
@@ -135,7 +142,8 @@ class Chart:
             attrs = self.domain.attrs(dim)
             name = captions.Quantity(attrs.get("long_name", dim), attrs.get("units", ""))
             ruler.set_major_locator(MaxNLocator(count + 1, steps=(1, 2, 5, 10)))
-            ruler.set_label_text(name.label(), **LITERAL)
+            plane = f", at {self.domain.dims[2]} = {self._plane:.4g}" if self.is_box else ""
+            ruler.set_label_text(name.label() + plane * (not side), **LITERAL)
 
     def frame(self, axis: Any, *, left: bool = True, bottom: bool = True) -> None:
         """Gives `axis` the grid's limits and coasts, and coordinates on those sides."""
@@ -169,6 +177,7 @@ class Chart:
 
     def fill(self, axis: Any, image: np.ndarray, scale: Scale) -> None:
         """Colours the panel. An image with fewer cells than the grid is spread over all of it."""
+        image = image[..., image.shape[2] // 2] if image.ndim == 3 else image
         if self.is_line:
             size = self.domain.shape[0]
             cells = (np.arange(len(image)) + 0.5) * size / len(image) - 0.5
@@ -179,7 +188,7 @@ class Chart:
             values = values.clip(scale.levels[0] + inset, scale.levels[-1] - inset)
             axis.contourf(across, up, values, scale.levels, **scale.style)
         else:
-            shapes = zip(self.domain.shape, image.shape, strict=True)
+            shapes = zip(self.domain.shape, image.shape, strict=False)
             cells_edges = [np.linspace(-0.5, size - 0.5, n + 1) for size, n in shapes]
             edges = (self.coordinates(i, cells_edges[i]) for i in self.order)
             axis.pcolormesh(*edges, image.transpose(self.order).T, **scale.style)
@@ -203,6 +212,9 @@ class Chart:
 
         On a line, each point has its value for a second column.
         """
+        if self.is_box:
+            near = abs(points[:, 2:] - self._plane) <= self.domain.spacing[2] / 2
+            points = np.where(near, points, np.nan)
         room = np.prod(_inches(axis)) * POINTS_AN_INCH**2
         area = np.clip(DOT_COVER * room / max(crowd, len(points), 1), *DOT_AREAS)
         if not self.is_line:

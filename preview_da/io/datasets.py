@@ -21,9 +21,10 @@ from preview_da.io.sources import Source, items_of, name_of, paths_of
 from preview_da.systems.base import Domain, System
 
 IN_MEMORY = "the record"
-IN_MEMORY_BYTES = 2**31  # Larger data is read a window at a time.
+IN_MEMORY_BYTES = 2**30  # Larger data is read a window at a time.
 CHUNK_VALUES = 2**23  # Hashed at once.
 SAMPLE = 128  # Frames behind the mask, the mean field and the test for periodic axes.
+LARGE, FEWER = 2**20, 12  # A state of more values has only so many.
 SHORTEST_SPAN = 16  # Frames. Shorter stretches between gaps are left out.
 SHORTEST_PIECE = 4  # Frames of a split. 48 frames leave 5 each for validation and test.
 
@@ -59,10 +60,16 @@ class Trajectory:
         return given.stack_forcings(part, self.system.domain, self.name)
 
     def __getitem__(self, frames: slice) -> np.ndarray:
-        first, last, _ = frames.indices(len(self))
-        part = self.data.isel(time=slice(self.start + first, self.start + last))
-        x = stack_fields(part, self.system.domain)
-        x = x if self.system.valid is None else np.where(self.system.valid, x, self.fill)
+        return self.read(frames, ())
+
+    def read(self, frames: slice, cells: tuple[slice, ...]) -> np.ndarray:
+        """Those `frames`, of those `cells` along the grid's first axes."""
+        (first, last, _), domain = frames.indices(len(self)), self.system.domain
+        where = dict(zip(domain.dims, cells, strict=False))
+        x = stack_fields(
+            self.data.isel(where | {"time": slice(self.start + first, self.start + last)}), domain
+        )
+        x = x if self.system.valid is None else np.where(self.system.valid[cells], x, self.fill)
         if not np.isfinite(x).all():
             raise InputError(
                 f"{self.name} has missing values in frames {self.start + first} to "
@@ -174,8 +181,8 @@ def _split(data: xr.Dataset, domain: Domain, spans: list, source: str) -> dict[s
 
 
 def _some_frames(pieces: list[Trajectory], domain: Domain) -> np.ndarray:
-    rng = np.random.default_rng(0)
-    chosen = [pieces[i] for i in rng.integers(len(pieces), size=SAMPLE)]
+    rng, count = np.random.default_rng(0), SAMPLE if np.prod(domain.state_shape) <= LARGE else FEWER
+    chosen = [pieces[i] for i in rng.integers(len(pieces), size=count)]
     frames = [piece.data.isel(time=[rng.integers(piece.start, piece.stop)]) for piece in chosen]
     return np.concatenate([stack_fields(frame, domain) for frame in frames])
 

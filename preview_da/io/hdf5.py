@@ -31,7 +31,7 @@ def _texts(attribute: Any) -> list[str]:
 def _sda(path: Path, file: h5py.File) -> xr.Dataset:
     """One array `x[sample, time, field, *grid]`, with no coordinates."""
     _, _, count, *grid = file["x"].shape
-    x = _lazy(path, None, "x", ("sample", "time", "field", *"xy"[: len(grid)]))
+    x = _lazy(path, None, "x", ("sample", "time", "field", *"xyz"[: len(grid)]))
     names = "uv" if count <= 2 else [f"u{i}" for i in range(count)]
     return xr.Dataset({names[i]: x.isel(field=i) for i in range(count)})
 
@@ -87,7 +87,7 @@ def open_layout(path: Path) -> xr.Dataset | None:
         with h5py.File(path) as file:
             if "dimensions" in file and any(f"t{order}_fields" in file for order in range(3)):
                 return _well(path, file)
-            if list(file) == ["x"] and getattr(file["x"], "ndim", 0) in (4, 5):
+            if list(file) == ["x"] and getattr(file["x"], "ndim", 0) in (4, 5, 6):
                 return _sda(path, file)
     except InputError:
         raise

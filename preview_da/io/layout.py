@@ -15,6 +15,7 @@ OWN_SUFFIXES = ("_std", "_noise_std")
 GAP = 1.5  # A step of more frames than this is a gap in the record.
 STRETCH = 1.5  # Steps in latitude may differ from their neighbours by less than this factor.
 EVEN = 1e-3  # Of a cell. Latitudes that are this near to even ones are taken as those.
+FEWEST_CELLS = 8  # Along the z of a box. Fewer are levels.
 NOT_SPACE = ("time", *names.TRAJECTORY, *names.MEMBER)
 
 
@@ -23,9 +24,25 @@ def dimension(data: xr.Dataset, aliases: tuple[str, ...]) -> str | None:
     return next((str(dim) for dim in data.dims if str(dim).lower() in aliases), None)
 
 
+def _is_box(data: xr.Dataset, space: list) -> bool:
+    """Whether they are x, y and a z that is an axis like those, and not one of levels."""
+    if sorted(str(dim).lower() for dim in space) != ["x", "y", "z"]:
+        return False
+    z = data[dimension(data, ("z",))]
+    if (
+        z.size < FEWEST_CELLS
+        or z.dtype.kind not in "fiu"
+        or {"positive", "standard_name"} & set(z.attrs)
+    ):
+        return False
+    flat = (x for name, x in data.items() if "time" in x.dims and name not in cf.companions(data))
+    has_surface = any(set(x.dims) & set(space) == set(space) - {z.name} for x in flat)
+    return _is_even(np.sort(z.values)) and not has_surface
+
+
 def _level_dimension(data: xr.Dataset, name: str) -> str | None:
     space = [dim for dim in data[name].dims if str(dim).lower() not in NOT_SPACE]
-    return levels.level_dimension(data, space)
+    return None if _is_box(data, space) else levels.level_dimension(data, space)
 
 
 def fields_of(data: xr.Dataset, results: bool) -> list[str]:
@@ -158,10 +175,13 @@ def _timing(data: xr.Dataset, source: str) -> dict[str, Any]:
 
 def _axes(data: xr.Dataset, spatial: list[str], source: str) -> tuple[list[str], Any, Any]:
     """The space dimensions with x first, and which are longitude and latitude."""
+    if _is_box(data, spatial):
+        return sorted(spatial, key=str.lower), None, None
     if len(spatial) not in (1, 2):
         raise InputError(
-            f"{source}: fields need one or two space dimensions beside time, sample and level, not "
-            f"{spatial}. A dimension of levels needs a name such as level, or the attribute axis=Z"
+            f"{source}: fields need one or two space dimensions, or x, y and z, beside time, "
+            f"sample and level, not {spatial}. A dimension of levels needs a name such as level, "
+            "or the attribute axis=Z"
         )
     x, y = dimension(data, names.X), dimension(data, names.Y)
     longitude = _geographic(data, spatial, "longitude", names.LONGITUDE)

@@ -53,7 +53,7 @@ def find(present: Iterable, wanted: Sequence[str], source: str) -> str | None:
 def axis_names(domain: Domain, dim: str) -> tuple[str, ...]:
     """What a file may call the axis `dim`, the likeliest first."""
     geographic = {domain.longitude: LONGITUDE, domain.latitude: LATITUDE}.get(dim, ())
-    letter = "xy"[domain.dims.index(dim)]
+    letter = "xyz"[domain.dims.index(dim)]
     return (dim, *geographic, *[letter] * (letter not in (*domain.dims, *domain.variables)))
 
 

@@ -16,7 +16,7 @@ from preview_da.observations.stations import ON_CELL, at_stations, on_land
 from preview_da.observations.streams import Observations, Stream
 from preview_da.systems.base import Domain, System
 
-MAX_REPORTS = 10_000  # In one frame.
+MAX_REPORTS = 1_000_000  # In one frame.
 MAX_SAMPLES = 10_001
 DEFAULTS: dict[str, Any] = {
     "sample": 0,
@@ -225,6 +225,7 @@ class Rows:
         offset = timing.offsets(table["time"].to_numpy(), origin, domain)
         table["std"] = timing.widened(table["std"].to_numpy(), offset, drift[table["field"]])
         table[position_columns(domain)] = _points(table, domain)
+        widest = int(table[_width_columns(domain)].to_numpy().max(initial=0))
 
         def window(sample: pd.DataFrame, first: int, stop: int) -> Observations:
             part = sample.iloc[slice(*sample["row"].searchsorted([first, stop]))]
@@ -237,7 +238,8 @@ class Rows:
 
             points, widths = spread(position_columns(domain)), spread(_width_columns(domain))
             fields, values, std = spread("field"), spread("value", np.nan), spread("std")
-            return at_stations(system, points, fields, values, std, widths, spread("level", np.nan))
+            levels = spread("level", np.nan)
+            return at_stations(system, points, fields, values, std, widths, levels, widest)
 
         def arrivals(sample: pd.DataFrame) -> np.ndarray:
             places = sample[position_columns(domain)].to_numpy(), sample["field"].to_numpy()

@@ -15,7 +15,7 @@ from preview_da.generative.backbone import Forecasting
 from preview_da.io.models import load_covariances
 from preview_da.io.weights import SHIPPED
 from preview_da.model.stages import Stages
-from preview_da.observations.streams import PIECE, Observations, Seen
+from preview_da.observations.streams import Observations, Seen, frames_at_once
 from preview_da.observations.tasks import Task
 from preview_da.settings.running import OPTIONS
 from preview_da.training.statistics import cycled_background, model_error
@@ -42,7 +42,7 @@ class Network(NamedTuple):
         """From the first frames in which anything is seen."""
         stream = next(each for each in seen if each.arrived.any())
         arrivals, domain = np.flatnonzero(stream.arrived), stages.system.domain
-        rows = stream[arrivals[0] : arrivals[0] + PIECE]
+        rows = stream[arrivals[0] : arrivals[0] + frames_at_once(stream)]
         fields = rows.fields[rows.mask]
         each = len(fields) / rows.arrived.sum() / len(np.unique(fields))
         noise = rows.noise_std[rows.mask] / np.asarray(stages.climate().deviation)[fields]

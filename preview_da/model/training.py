@@ -39,6 +39,7 @@ log = logging.getLogger("preview_da")
 Monitors = Callable[[str, Schedule], Monitor | None]
 # In the order in which they are trained.
 STAGES = ("flow", "calibration", "forecaster", "covariance", "controller", "window")
+MOST_EMPIRICAL = 2**18  # Values in a state. Beyond that, its modes would take several GB.
 
 
 @dataclass
@@ -76,6 +77,10 @@ class Trainer:
         return [
             Path(self.folder or "", f"{kind}-{weights.fingerprint(each)}") for each in spellings
         ]
+
+    def _is_begun(self, kind: str) -> bool:
+        """Whether an earlier version left checkpoints of that stage."""
+        return any(folder.exists() for folder in self._folders(kind, self.stages.wanted(kind))[1:])
 
     def _monitors(self, kind: str, settings: dict[str, Any]) -> Monitors:
         if not (folders := self._folders(kind, settings)):
@@ -143,9 +148,9 @@ class Trainer:
         is_open = (
             architecture.core == "auto" and resolved(architecture, stages.system).core != "spectral"
         )
-        earlier = self._folders("forecaster", stages.wanted("forecaster"))[1:]
-        begun = stages.fitting("forecaster") or any(folder.exists() for folder in earlier)
-        return is_open and stages.is_record and not begun
+        begun = stages.fitting("forecaster") or self._is_begun("forecaster")
+        is_small = np.prod(stages.system.domain.state_shape) <= MOST_EMPIRICAL
+        return bool(is_open and is_small and stages.is_record and not begun)
 
     def _choose_forecaster(self) -> None:
         """Stores the one that forecasts the validation data better. See `choice`."""
@@ -194,6 +199,7 @@ class Trainer:
             **stages.settings.sampler.to_dict(),
             monitor=monitors("controller", schedule),
             start=start,
+            whole=self._is_begun("controller"),
         )
 
     def controller(self) -> None:

@@ -4,6 +4,8 @@ Any function will do. These are pytrees, so one compiled program serves every pa
 """
 
 from collections.abc import Callable
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,17 +37,48 @@ def apply_along_axes(matrices: list[np.ndarray], states: np.ndarray) -> np.ndarr
     return states
 
 
-def interpolation(size: int, positions: np.ndarray, periodic: bool, count: int = 6) -> np.ndarray:
-    """The matrix that reads an axis at `positions` in cells, by a polynomial on `count` cells."""
+class Taps(NamedTuple):
+    """A sparse matrix: each row has `weights[row, tap]` in the columns `cells[row, tap]`."""
+
+    cells: Any
+    weights: Any
+
+    def dense(self, size: int) -> np.ndarray:
+        """With `size` columns."""
+        matrix = np.zeros((len(self.cells), size))
+        np.add.at(matrix, (np.arange(len(matrix))[:, None], self.cells), self.weights)
+        return matrix
+
+    def widened(self, taps: int) -> "Taps":
+        """With that many taps, of which the new ones weigh nothing."""
+        widths = [(0, 0), (0, taps - self.cells.shape[1])]
+        return Taps(np.pad(self.cells, widths, "edge"), np.pad(self.weights, widths))
+
+
+def polynomial(nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Lagrange's weights of `nodes[row, node]` for reading at `x[row]`."""
+    weights = np.ones((len(x), nodes.shape[1]))
+    for i, j in permutations(range(nodes.shape[1]), 2):
+        weights[:, i] *= (x - nodes[:, j]) / (nodes[:, i] - nodes[:, j])
+    return weights
+
+
+def neighbours(size: int, positions: np.ndarray, periodic: bool, count: int) -> np.ndarray:
+    """The `count` cells around each of `positions`. On a periodic axis they may pass its ends."""
     count = min(count, size)
     first = np.floor(positions + 1 - count / 2).astype(int)
-    first = first if periodic else first.clip(0, size - count)
-    matrix = np.zeros((len(positions), size))
-    for node in range(count):
-        others = np.delete(np.arange(count), node)
-        weight = np.prod(((positions - first)[:, None] - others) / (node - others), 1)
-        matrix[np.arange(len(positions)), (first + node) % size] += weight
-    return matrix
+    return (first if periodic else first.clip(0, size - count))[:, None] + np.arange(count)
+
+
+def interpolating(size: int, positions: np.ndarray, periodic: bool, count: int = 6) -> Taps:
+    """Reads an axis at `positions` in cells, by a polynomial on `count` cells."""
+    cells = neighbours(size, positions, periodic, count)
+    return Taps(cells % size, polynomial(cells, positions))
+
+
+def interpolation(size: int, positions: np.ndarray, periodic: bool, count: int = 6) -> np.ndarray:
+    """`interpolating` as a matrix."""
+    return interpolating(size, positions, periodic, count).dense(size)
 
 
 def selection(size: int, cells: np.ndarray) -> np.ndarray:

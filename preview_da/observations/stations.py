@@ -1,5 +1,6 @@
 """Stations: single variables at points between cells and levels, which may move between frames."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,26 +10,39 @@ from jax import Array
 from jax.tree_util import Partial
 
 from preview_da.geometry import continued
-from preview_da.observations.operators import interpolation
+from preview_da.observations.operators import Taps, interpolating, neighbours, polynomial
 from preview_da.observations.streams import Observations
 from preview_da.systems.base import Domain, System
 
 ON_CELL = 1e-3  # A station this close to a cell's centre, in cells, reads that cell.
-BATCH = 10_000  # Places whose weights are held at once.
+TAPS = 6  # Cells along an axis behind a point's value.
+BATCH = 100_000  # Places whose weights are held at once.
 
 
-def _formula(ndim: int) -> str:
-    return ",".join(f"s{axis}" for axis in "xy"[:ndim] + "f") + f",{'xy'[:ndim]}f->s"
+def _products(taps: Sequence[Taps], shape: tuple[int, ...]) -> Taps:
+    """Of each report's `taps` along every axis of an array of that `shape`, into its flat form."""
+    cells, weights = taps[0]
+    for (index, factor), size in zip(taps[1:], shape[1:], strict=True):
+        flat = len(cells), cells.shape[1] * index.shape[1]
+        cells = (size * cells[:, :, None] + index[:, None]).reshape(flat)
+        weights = (weights[:, :, None] * factor[:, None]).reshape(flat)
+    return Taps(cells, weights)
 
 
 def _read(x: Array, places: dict[str, Any]) -> Array:
-    weights = places["weights"]
-    return jnp.einsum(_formula(x.ndim - 1), *weights, x, precision=jax.lax.Precision.HIGHEST)
+    cells, weights = _products(places["taps"], x.shape)
+    return jnp.sum(weights * jnp.ravel(x).at[cells].get(mode="promise_in_bounds"), -1)
 
 
-def _blocks(size: int, centres: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """The matrix that averages an axis over `widths` cells around `centres`."""
-    return (abs(np.arange(size) - centres[:, None]) < widths[:, None] / 2) / widths[:, None]
+def _blocks(size: int, centres: np.ndarray, widths: np.ndarray, taps: int) -> Taps:
+    """Averages an axis over `widths` cells around `centres`."""
+    cells = np.floor(centres - widths / 2).astype(int)[:, None] + 1 + np.arange(taps)
+    inside = (abs(cells - centres[:, None]) < widths[:, None] / 2) & (cells >= 0) & (cells < size)
+    return Taps(cells.clip(0, size - 1), inside / widths[:, None])
+
+
+def _put(taps: Taps, rows: np.ndarray, others: Taps) -> None:
+    taps.cells[rows], taps.weights[rows] = others.widened(taps.cells.shape[1])
 
 
 def positions_in_cells(domain: Domain, points: np.ndarray) -> np.ndarray:
@@ -38,79 +52,64 @@ def positions_in_cells(domain: Domain, points: np.ndarray) -> np.ndarray:
     )
 
 
-def _between_rows(domain: Domain, cells: np.ndarray, count: int) -> np.ndarray:
-    """`interpolation` along uneven latitudes: the polynomial goes through their true places."""
-    nodes = np.array(domain.latitudes)
-    count = min(count, len(nodes))
-    first = np.floor(cells + 1 - count / 2).astype(int).clip(0, len(nodes) - count)
-    rows, latitudes = first[:, None] + np.arange(count), continued(cells, range(len(nodes)), nodes)
-    matrix = np.zeros((len(cells), len(nodes)))
-    for node, row in enumerate(rows.T):
-        others = nodes[np.delete(rows, node, 1)]
-        factors = (latitudes[:, None] - others) / (nodes[row, None] - others)
-        matrix[np.arange(len(cells)), row] = factors.prod(1)
-    return matrix
-
-
-def _along_axis(domain: Domain, axis: int, cells: np.ndarray, count: int) -> np.ndarray:
-    """The matrix that reads an axis at `cells`, through `count` of them.
+def _along_axis(domain: Domain, axis: int, cells: np.ndarray, count: int) -> Taps:
+    """Reads an axis at `cells`, through `count` of them, and uneven rows at their true places.
 
     Between a globe's last row and its pole, the line through the last two rows is continued. That
     holds for winds too, whose components change sign across the pole.
     """
     dim, size, periodic = domain.dims[axis], domain.shape[axis], domain.periodic[axis]
     if dim != domain.latitude or periodic:
-        return interpolation(size, cells, periodic, count)
-    if domain.latitudes:
-        matrix = _between_rows(domain, cells, count)
-    else:
-        matrix = interpolation(size, cells, False, count)
+        return interpolating(size, cells, periodic, count)
+    nodes, rows = np.array(domain.latitudes or range(size)), neighbours(size, cells, False, count)
+    taps = Taps(rows, polynomial(nodes[rows], continued(cells, range(size), nodes)))
     south, north = domain.poles
     polar = (south & (cells < 0)) | (north & (cells > size - 1))
-    matrix[polar] = interpolation(size, cells[polar], False, min(count, 2))
-    return matrix
+    _put(taps, polar, interpolating(size, cells[polar], False, min(count, 2)))
+    return taps
 
 
-def _over_fields(domain: Domain, fields: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """The weight of each field in each report."""
+def _over_fields(domain: Domain, fields: np.ndarray, levels: np.ndarray) -> Taps:
+    """Each report's own field and then, if there are levels, the one on its other side."""
     nearer, other, share = domain.between_levels(fields, levels)
-    matrix, reports = np.zeros((len(fields), len(domain.fields))), np.arange(len(fields))
-    matrix[reports, other] = share
-    matrix[reports, nearer] = 1 - share
-    return matrix
+    count = 2 if domain.levels else 1
+    return Taps(np.stack([nearer, other][:count], 1), np.stack([1 - share, share][:count], 1))
 
 
-def _touches_land(system: System, weights: list[np.ndarray]) -> np.ndarray:
+def _touches_land(system: System, taps: list[Taps]) -> np.ndarray:
     if system.valid is None:
-        return np.zeros(len(weights[0]), bool)
-    formula = _formula(len(system.domain.shape))
-    return np.einsum(formula, *map(abs, weights), 1.0 - system.valid, optimize=True) > 1e-6
+        return np.zeros(len(taps[0].cells), bool)
+    cells, weights = _products(taps, system.valid.shape)
+    return np.sum(abs(weights) * ~system.valid.astype(bool).ravel()[cells], 1) > 1e-6
 
 
-def _weights(
+def _taps(
     system: System,
     positions: np.ndarray,
     fields: np.ndarray,
     widths: np.ndarray,
     levels: np.ndarray,
-) -> list[np.ndarray]:
-    """For each axis and then the fields, the weight of each index in each report."""
+    widest: int = 0,
+) -> list[Taps]:
+    """For each axis and then the fields, with room for blocks of the `widest` size."""
     domain, block = system.domain, widths.all(1)
     between = (abs(positions - np.rint(positions)) > ON_CELL).any(1, keepdims=True)
     shift = np.array(domain.displacement)[fields] if domain.displacement else 0
     cells = np.where(between, positions - shift, np.rint(positions))
-    over_fields = _over_fields(domain, fields, levels)
+    over_fields, room = _over_fields(domain, fields, levels), max(TAPS, widest)
+    room = max(room, int(widths.max(initial=0)))
 
-    def stencil(count: int) -> list[np.ndarray]:
-        return [*(_along_axis(domain, *axis, count) for axis in enumerate(cells.T)), over_fields]
+    def stencil(rows: Any, count: int) -> list[Taps]:
+        return [_along_axis(domain, *axis, count) for axis in enumerate(cells[rows].T)]
 
-    weights = stencil(6)
+    axes = [taps.widened(room) for taps in stencil(slice(None), TAPS)]
     for count in (2, 1) if system.valid is not None else ():
-        near = _touches_land(system, weights)[:, None]
-        weights = [np.where(near, *pair) for pair in zip(stencil(count), weights, strict=True)]
+        near = _touches_land(system, [*axes, over_fields])
+        for taps, narrower in zip(axes, stencil(near, count), strict=True):
+            _put(taps, near, narrower)
     for axis, size in enumerate(domain.shape):
-        weights[axis][block] = _blocks(size, positions[block, axis], widths[block, axis])
-    return weights
+        _put(axes[axis], block, _blocks(size, positions[block, axis], widths[block, axis], room))
+    return [*axes, over_fields]
 
 
 def on_land(
@@ -129,8 +128,8 @@ def on_land(
     for part in np.array_split(distinct, len(distinct) // BATCH + 1):
         positions, widths = np.split(part[:, :-2], 2, axis=1)
         levels = np.where(np.isinf(part[:, -1]), np.nan, part[:, -1])
-        weights = _weights(system, positions, part[:, -2].astype(int), widths, levels)
-        found.append(_touches_land(system, weights))
+        taps = _taps(system, positions, part[:, -2].astype(int), widths, levels)
+        found.append(_touches_land(system, taps))
     return np.concatenate(found)[index]
 
 
@@ -142,6 +141,7 @@ def at_stations(
     noise_std: Any = 0.0,
     widths: Any = 0,
     levels: Any = np.nan,
+    widest: int = 0,
 ) -> Observations:
     """`values[frame, slot]`, NaN where missing, of the fields numbered `fields` at `points`.
 
@@ -149,21 +149,28 @@ def at_stations(
     the frame axis. Near land the interpolation shrinks to cells that exist, and a station on land
     is ignored. A report with `widths[frame, slot, axis]` is the mean of that many whole cells.
     One with `levels[frame, slot]`, in the record's unit, reads its field's variable at that level.
+    Calls with the same `widest` of all blocks give the same shapes.
     """
     domain, ndim = system.domain, len(system.domain.shape)
     seen = ~np.isnan(values)
     positions = positions_in_cells(domain, np.broadcast_to(points, (*values.shape, ndim)))
     fields, widths = np.broadcast_to(fields, values.shape), np.broadcast_to(widths, positions.shape)
     levels = np.broadcast_to(levels, values.shape)
-    weights = _weights(system, positions[seen], fields[seen], widths[seen], levels[seen])
-    dense = [np.zeros((*values.shape, rows.shape[1]), "float32") for rows in weights]
-    for target, rows in zip(dense, weights, strict=True):
-        target[seen] = rows
-    seen[seen.copy()] = ~_touches_land(system, weights)
+    taps = _taps(system, positions[seen], fields[seen], widths[seen], levels[seen], widest)
+
+    def in_slots(rows: np.ndarray) -> np.ndarray:
+        slots = np.zeros(
+            (*values.shape, rows.shape[1]), "int32" if rows.dtype == int else "float32"
+        )
+        slots[seen] = rows
+        return slots
+
+    places = {"taps": jax.tree.map(in_slots, taps), "positions": positions.astype("float32")}
+    seen[seen.copy()] = ~_touches_land(system, taps)
     return Observations(
         values=np.where(seen, values, 0).astype("float32"),
         mask=seen,
         noise_std=np.broadcast_to(np.asarray(noise_std, "float32"), values.shape),
         operator=Partial(_read),
-        places={"weights": dense, "positions": positions.astype("float32")},
+        places=places,
     )

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 
 from preview_da.observations.operators import separable
 
-PIECE = 128  # Frames read at a time.
+PIECE, PIECE_VALUES = 128, 2**20  # The most frames read at a time, and the most values in them.
 
 
 @flax.struct.dataclass
@@ -51,7 +51,7 @@ class Observations:
         """Which field each value is of, for gridded observations and for stations."""
         if self.places is None:
             return np.broadcast_to(np.arange(self.mask.shape[-1]), self.mask.shape)
-        return self.places["weights"][-1].argmax(-1)
+        return self.places["taps"][-1].cells[..., 0]
 
     @property
     def where(self) -> Any:
@@ -124,9 +124,15 @@ Seen = Sequence[Observations | Stream]
 """The observations of each sample."""
 
 
+def frames_at_once(stream: Observations | Stream) -> int:
+    """How many frames of it to hold in memory."""
+    return int(np.clip(PIECE_VALUES // max(stream[:1].mask.size, 1), 1, PIECE))
+
+
 def pieces(stream: Observations | Stream) -> Iterator[Observations]:
     """All of `stream`, a few frames at a time."""
-    return (stream[start : start + PIECE] for start in range(0, stream.frames, PIECE))
+    step = frames_at_once(stream)
+    return (stream[start : start + step] for start in range(0, stream.frames, step))
 
 
 def masked(stream: Stream, kept: Callable[[Observations, int], np.ndarray]) -> Stream:

@@ -98,7 +98,7 @@ class Domain:
     @property
     def dims(self) -> tuple[str, ...]:
         """The names of the grid's axes."""
-        return self.axes or ("x", "y")[: len(self.shape)]
+        return self.axes or ("x", "y", "z")[: len(self.shape)]
 
     @property
     def state_shape(self) -> tuple[int, ...]:

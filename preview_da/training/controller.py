@@ -1,6 +1,7 @@
 """Training a controller through the frozen forecaster: Algorithm 1 of the paper."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from preview_da.training.episodes import (
     observers,
 )
 from preview_da.training.fit import Monitor, Schedule, fit
+from preview_da.training.patches import Patch, on_patch, patch_shape, patches_of
 from preview_da.training.statistics import log_error
 from preview_da.training.windows import Trajectories
 
@@ -70,6 +72,7 @@ def window_loss(
     objective: Objective,
 ) -> tuple[Array, Array]:
     """The loss of one window, and the analysis that the next one starts from."""
+    forecaster = on_patch(forecaster, analysis.shape[:-1], example.maps)
     backbone = forecaster.backbone()
     lost = jnp.maximum(LOST, 5 * backbone.usual_miss)
     on_track = log_error(forecaster, analysis, example.truth[0]) < jnp.log(lost)
@@ -99,14 +102,21 @@ def train_controller(
     eta: float = Sampling.eta,
     monitor: Monitor | None = None,
     start: Controller | None = None,
+    whole: bool = False,
     **sampling: Any,
 ) -> Controller:
     """A controller for `forecaster.backbone(steps=steps, eta=eta, **sampling)`, which stays fixed.
 
-    Training continues from `start`, which may have been made for another forecaster.
+    Training continues from `start`, which may have been made for another forecaster. On a large
+    grid it takes patches, unless it is to take the `whole`.
     """
+    is_named = all(isinstance(task, str) for task in curriculum.each_task)
+    if is_named and not (whole or design.remembers) and (shape := patch_shape(forecaster)):
+        data, validation = (patches_of(x, forecaster.system, shape) for x in (data, validation))
+        forecaster = on_patch(forecaster, shape, validation[0].maps)
     key, system = jax.random.key(curriculum.seed), forecaster.system
-    networks = observers(curriculum, system, np.asarray(forecaster.scales.state))
+    observed = replace(system, valid=None) if isinstance(data[0], Patch) else system
+    networks = observers(curriculum, observed, np.asarray(forecaster.scales.state))
     sampling |= {"steps": steps, "eta": eta}
 
     def method(params: Any, forecaster: Forecasting, lookahead: Array | None = None) -> Assimilator:

@@ -27,7 +27,10 @@ BLUR = 0.16, 0.5  # The range of the finest frequency that a blurred start keeps
 
 
 class Example(NamedTuple):
-    """`truth` includes the frame before the window. A `fresh` episode begins from `start`."""
+    """`truth` includes the frame before the window. A `fresh` episode begins from `start`.
+
+    `maps` are those of a patch.
+    """
 
     truth: Any
     observations: Observations
@@ -35,6 +38,7 @@ class Example(NamedTuple):
     fresh: Any
     position: Any
     lookahead: Any
+    maps: Any = None
 
 
 def is_regular(task: str | Observer) -> bool:
@@ -84,7 +88,7 @@ def episodes(
         seed, start = [curriculum.seed, stream, episode], part * frames
         rng, before = np.random.default_rng(seed), min(MAX_GAP * varied, start)
         span = slice(start - before, start + frames + beyond + 1)
-        truth = pick(rng).read(span)
+        truth = (window := pick(rng)).read(span)
         seen = networks[(stream + episode) % len(networks)]([*seed, 1], truth[1:], start - before)
         position = np.argmax(np.append(seen.arrived[:before][::-1], True)) if before else 0
         x0, horizon = truth[before], lookahead
@@ -93,7 +97,9 @@ def episodes(
             horizon = int(rng.choice(horizons, p=[0.65, 0.2, 0.15]))
             x0 = blurred(rng, x0, system.domain.basis) if rng.random() < 0.3 else x0
         scalars = np.array(part == 0 or visit == 0), np.int32(position), np.int32(horizon)
-        return Example(truth[before : before + frames + 1], seen[before:], x0, *scalars)
+        return Example(
+            truth[before : before + frames + 1], seen[before:], x0, *scalars, window.maps
+        )
 
     def batches(step: int, rows: Any = range(batch)) -> Example:
         return jax.tree.map(

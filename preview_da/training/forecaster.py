@@ -18,8 +18,9 @@ from preview_da.generative.sampler import as_transition
 from preview_da.settings.training import Architecture, Recipe
 from preview_da.systems.base import System
 from preview_da.training.fit import Loss, Monitor, Schedule, fit
+from preview_da.training.patches import on_patch, patch_shape, patches_of
 from preview_da.training.statistics import field_rms, log_error, state_scales
-from preview_da.training.windows import Trajectories, windows
+from preview_da.training.windows import Trajectories, affordable, windows
 
 SAMPLE = 64  # Pairs of frames behind each scale and each validation score.
 
@@ -56,6 +57,11 @@ def denoiser_loss(params: Any, model: Forecaster, key: Array, pair: Array, _: No
     return _with(model, params).residual.loss(key, residual, context), None
 
 
+def _of_patch(loss: Loss, params: Any, model: Forecaster, key: Array, patch: Any, _: None) -> tuple:
+    window, maps = patch
+    return loss(params, on_patch(model, window.shape[1:-1], maps), key, window, None)
+
+
 @jax.jit
 def _residual_power(model: Forecaster, pairs: np.ndarray) -> Array:
     residuals = pairs[:, 1] - jax.lax.map(model.mean(), pairs[:, 0])
@@ -64,8 +70,8 @@ def _residual_power(model: Forecaster, pairs: np.ndarray) -> Array:
 
 def with_spectrum(model: Forecaster, data: Trajectories, seed: int = 0) -> Forecaster:
     """With the variance of each mode of its residual."""
-    batches = windows(seed, data, 2, SAMPLE, model.system.shifts)
-    rounds = range(min(sum(map(len, data)) // SAMPLE + 1, 64))
+    batches = windows(seed, data, 2, count := affordable(SAMPLE, data), model.system.shifts)
+    rounds = range(min(sum(map(len, data)) // count + 1, 64))
     power = np.mean([_residual_power(model, batches(i)) for i in rounds], 0)
     return _with(model, {"power": floored(power)})
 
@@ -115,9 +121,10 @@ def train_forecaster(
     """From trajectories to a calibrated forecaster. `monitors` gives each stage its own."""
     key = jax.random.key(recipe.seed)
     model = jax.jit(init_forecaster, static_argnums=(1, 2))(key, system, architecture)
-    pairs = windows(recipe.seed, data, 2, 4 * SAMPLE)(0)
-    held_out = windows(recipe.seed, validation, 2, SAMPLE)(0)
-    stages = iter(range(1, 5))
+    pairs = windows(recipe.seed, data, 2, affordable(4 * SAMPLE, data, 4))(0)
+    held_out = windows(recipe.seed, validation, 2, affordable(SAMPLE, data))(0)
+    stages, shape = iter(range(1, 5)), patch_shape(model)
+    examples, shifts = (patches_of(data, system, shape), None) if shape else (data, system.shifts)
 
     def rescale(**scales: Array) -> Forecaster:
         return replace(model, scales=model.scales._replace(**scales))
@@ -135,9 +142,9 @@ def train_forecaster(
 
         params = fit(
             jax.random.fold_in(key, index),
-            loss,
+            partial(_of_patch, loss) if shape else loss,
             {part: model.params[part] for part in sorted(parts & set(model.params))},
-            windows(recipe.seed + index, data, frames + 1, schedule.batch, system.shifts),
+            windows(recipe.seed + index, examples, frames + 1, schedule.batch, shifts),
             schedule,
             frozen=model,
             validate=None if stage == "denoiser" else validate,
@@ -162,4 +169,4 @@ def train_forecaster(
     model = train("denoiser", denoiser_loss, {"denoiser"})
     # Scaling a draw of the whole state would scale its mean too.
     scaled = model.mean_model.forecasts and model.residual.loses_spread
-    return calibrate(key, model, pairs[:SAMPLE, 0]) if scaled else model
+    return calibrate(key, model, pairs[: affordable(SAMPLE, data, 1), 0]) if scaled else model

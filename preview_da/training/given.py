@@ -9,7 +9,7 @@ from jax import Array
 from preview_da.errors import InputError
 from preview_da.generative.given import Dynamics, Given
 from preview_da.training.statistics import field_rms, state_scales
-from preview_da.training.windows import Trajectories, windows
+from preview_da.training.windows import Trajectories, affordable, windows
 
 PAIRS = 256  # Of frames, behind each measurement.
 LEAST_ERROR = 3e-3  # Deviations. The controller measures in forecast errors, so none may be zero.
@@ -18,12 +18,14 @@ MOST_ERROR = 1.4  # Deviations. Two unrelated states differ by this much.
 
 def measure_forecaster(dynamics: Dynamics, data: Trajectories) -> Given:
     """`dynamics` with its error on `data`, and the noise that gives its draws that spread."""
-    system, pairs = dynamics.system, windows(0, data, 2, PAIRS)(0)
+    system, pairs = dynamics.system, windows(0, data, 2, affordable(PAIRS, data, 8))(0)
     starts, ends, scales = pairs[:, 0], pairs[:, 1], state_scales(system, pairs)
 
     @jax.jit
     def draws(key: Array, starts: Array) -> Array:
-        return jax.lax.map(lambda row: dynamics.draw(*row), (jax.random.split(key, PAIRS), starts))
+        return jax.lax.map(
+            lambda row: dynamics.draw(*row), (jax.random.split(key, len(starts)), starts)
+        )
 
     means = jax.jit(lambda given, starts: jax.lax.map(given.mean, starts))
     one, other = (draws(jax.random.key(seed), starts) for seed in (1, 2))

@@ -16,10 +16,10 @@ from preview_da.basis import Basis
 from preview_da.generative.backbone import Forecasting, Scales, detail
 from preview_da.observations.streams import Observations
 from preview_da.systems.base import System
-from preview_da.training.windows import Trajectories, windows
+from preview_da.training.windows import Trajectories, Window, affordable, random_windows, windows
 
-STATES = 512  # Behind the climate.
-RUNS, FRAMES = 12, 40  # Behind the covariances of errors.
+STATES, FEWEST_STATES = 512, 32  # Behind the climate.
+RUNS, FRAMES, FEWEST_FRAMES = 12, 40, 12  # Behind the covariances of errors.
 ROUNDS = 3  # Toward the fixed point of OI's covariance.
 
 Observe = Callable[[np.ndarray], Observations]
@@ -47,10 +47,18 @@ def state_scales(system: System, pairs: np.ndarray) -> Scales:
 
 def estimate_climate(data: Trajectories, basis: Basis) -> Climate:
     """From a sample of the states."""
-    states = windows(0, data, 1, STATES)(0)[:, 0]
-    values = states.reshape(-1, states.shape[-1])
-    centre, deviation = np.array([values.mean(0, "float64"), values.std(0, "float64")], "float32")
-    return Climate(jnp.array(centre), jnp.array(deviation), estimate(states - centre, basis))
+    rng, pick = np.random.default_rng([0, 0]), random_windows(data, 1, None)
+    picked = [pick(rng) for _ in range(affordable(STATES, data, FEWEST_STATES))]
+
+    def moments(window: Window) -> list[np.ndarray]:
+        x = window.read()
+        values = x.reshape(-1, x.shape[-1]).astype("float64")
+        return [values.mean(0), values.var(0)]
+
+    means, variances = np.stack(list(map(moments, picked)), 1)
+    centre, deviation = np.array([means.mean(0), (variances.mean(0) + means.var(0)) ** 0.5], "f")
+    covariance = estimate((window.read()[0] - centre for window in picked), basis)
+    return Climate(jnp.array(centre), jnp.array(deviation), covariance)
 
 
 @jax.jit
@@ -89,6 +97,7 @@ def estimate_covariances(
     forecaster: Forecasting, observe: Observe, data: Trajectories
 ) -> Covariances:
     """B and Q for the observations that `observe` makes of a trajectory."""
-    truth = windows(0, data, min(FRAMES + 1, *map(len, data)), RUNS)(0)
+    states = affordable(RUNS * FRAMES, data, FEWEST_FRAMES)
+    truth = windows(0, data, min(FRAMES + 1, states + 1, *map(len, data)), -(-states // FRAMES))(0)
     q = model_error(forecaster, truth)
     return Covariances(cycled_background(forecaster, observe, truth, q), q)

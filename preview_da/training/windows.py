@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from preview_da.errors import InputError
 
+USUAL_VALUES = 2**14  # In the largest state for which a statistic takes its full count.
 Trajectories = Sequence[Any] | np.ndarray
 """Each item has a length, and a slice of it is an array `[time, *grid, field]`."""
 
@@ -17,6 +19,11 @@ class Window(NamedTuple):
     trajectory: Any
     frames: range
     rolls: list[int]
+
+    @property
+    def maps(self) -> Any:
+        """Those of a `patches.Patch`, and otherwise None."""
+        return getattr(self.trajectory, "maps", None)
 
     def read(self, part: slice = slice(None)) -> np.ndarray:
         """That `part` of its frames, shifted by its rolls."""
@@ -42,15 +49,25 @@ def random_windows(
     return pick
 
 
+def affordable(count: int, data: Trajectories, least: int = 2) -> int:
+    """`count` states for a statistic, or fewer large ones, which hold as many values."""
+    return min(count, max(count * USUAL_VALUES // np.size(data[0][:1]), least))
+
+
 def windows(
     seed: int, data: Trajectories, frames: int, batch: int, shifts: tuple[int, ...] | None = None
-) -> Callable[..., np.ndarray]:
-    """`step -> [batch, frames, *grid, field]`, or `(step, rows)` for just those rows."""
+) -> Callable[..., Any]:
+    """`step -> [batch, frames, *grid, field]`, or `(step, rows)` for just those rows.
+
+    Patches give that array and their maps.
+    """
     pick = random_windows(data, frames, shifts)
 
-    def batches(step: int, rows: Any = range(batch)) -> np.ndarray:
+    def batches(step: int, rows: Any = range(batch)) -> Any:
         rng = np.random.default_rng([seed, step])
         picked = [pick(rng) for _ in range(batch)]
-        return np.stack([picked[row].read() for row in rows])
+        examples = ((picked[row].read(), picked[row].maps) for row in rows)
+        states, maps = jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+        return states if maps is None else (states, maps)
 
     return batches
