@@ -80,14 +80,15 @@ def map_over_hardware(job: Callable[[Any], Any], items: Sequence[Any]) -> Iterat
         pool.shutdown(cancel_futures=True)
 
 
-def map_over_cluster(job: Callable[[int], Any], count: int) -> list[Any]:
+def map_over_cluster(job: Callable[[int], Any], count: int, in_turn: bool = False) -> list[Any]:
     """`job(0)` to `job(count − 1)`, on every process. They are NumPy pytrees of one shape.
 
     A process always gets the same jobs. One that runs short repeats job 0, to have a full share.
+    Jobs that each use all of a process's devices must go `in_turn`.
     """
     hosts = jax.process_count()
     mine = [i * (i < count) for i in range(jax.process_index(), count + -count % hosts, hosts)]
-    results = list(map_over_hardware(job, mine))
+    results = list(map(job, mine) if in_turn else map_over_hardware(job, mine))
     if hosts == 1:
         return results
     everyone = multihost_utils.process_allgather(results)

@@ -70,8 +70,8 @@ class Batches:
     The last batch is filled up with repeats.
     """
 
-    def __init__(self, samples: int, runs: int) -> None:
-        self.shape, self.size = (samples, runs), batch_size(samples * runs)
+    def __init__(self, samples: int, runs: int, size: int) -> None:
+        self.shape, self.size = (samples, runs), size
         count = _rounded_up(samples * runs, self.size)
         self.groups = np.resize(np.array(list(np.ndindex(self.shape))), (count, self.size, 2))
 
@@ -150,10 +150,13 @@ class Runner:
     `build` returns an Assimilator, or a function `(key, x0, observations) -> Info`. If that keeps
     an `ensemble`, `members` of it are returned, or its mean for `members=1`. Otherwise each member
     is a run with its own key. A CPU runs a trajectory on each core, and an accelerator a batch.
+    A method that is `split` among the devices runs one at a time.
     """
 
-    def __init__(self, build: Callable[[Any], Any], ensemble: bool = False) -> None:
-        self.build, self.ensemble = build, ensemble
+    def __init__(
+        self, build: Callable[[Any], Any], ensemble: bool = False, split: bool = False
+    ) -> None:
+        self.build, self.ensemble, self.split = build, ensemble, split
         self._begin = jax.jit(partial(self._each, self._begin_one))
         self._advance = jax.jit(
             lambda frames, members, *inputs: self._each(
@@ -220,7 +223,8 @@ class Runner:
         size = jax.tree.leaves(first)[0][0].size
         longest = min(MAX_CHUNK, frames_at_once(observations[0]), max(CHUNK_VALUES // size, 1))
         chunking = Chunking.of(self.outline(weights), observations[0].frames, longest)
-        batches = Batches(len(observations), 1 if self.ensemble else members)
+        samples, runs = len(observations), 1 if self.ensemble else members
+        batches = Batches(samples, runs, 1 if self.split else batch_size(samples * runs))
         seeds = batches.seeds(seed)
         if resumed:
             states = batches.scatter(first)
@@ -242,10 +246,11 @@ class Runner:
         for start in chunking.starts:
             seen = [chunking.observations(stream, start) for stream in observations]
             if not start:
-                program = compile_everywhere(self._advance, len(seeds), *arguments(seen, 0, 0))
+                jobs = 1 if self.split else len(seeds)
+                program = compile_everywhere(self._advance, jobs, *arguments(seen, 0, 0))
                 compiling, memory = time.perf_counter() - clock, _memory(program) // batches.size
             clock = time.perf_counter()
-            outputs = map_over_cluster(partial(run, seen, start), len(seeds))
+            outputs = map_over_cluster(partial(run, seen, start), len(seeds), self.split)
             seconds = time.perf_counter() - clock
             rows, kept = batches.gather(outputs)
             findings = {name: rows[1].pop(name)[:, 0, 0] for name in OF_REPORTS if name in rows[1]}

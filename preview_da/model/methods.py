@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from preview_da.assimilation.base import Assimilator, free_forecast, on_frames
@@ -19,6 +20,7 @@ from preview_da.assimilation.pnp_dm import Annealing
 from preview_da.assimilation.runner import Result, Runner, join
 from preview_da.assimilation.sda import sda
 from preview_da.assimilation.snapshots import dps, snapshots, split_gibbs
+from preview_da.assimilation.splitting import in_slabs
 from preview_da.assimilation.stationary import Covariance, Covariances
 from preview_da.assimilation.tto import optimised_control
 from preview_da.assimilation.var4d import var4d
@@ -99,12 +101,17 @@ class Method:
     random: bool = True
 
     def __post_init__(self) -> None:
-        self.runner = Runner(self._built, self.ensemble > 0)
+        self.runner = Runner(self._built, self.ensemble > 0, self.brief.run.split_grid)
 
     def _built(self, inputs: tuple[Any, dict[str, Any]]) -> Any:
         method, stages = self.build(*inputs), self.brief.stages
-        coded = stages.is_empirical and isinstance(method, Assimilator)
-        return on_frames(method, len(stages.system.domain.fields)) if coded else method
+        domain, splits = stages.system.domain, self.brief.run.split_grid
+        if not isinstance(method, Assimilator):
+            if splits:
+                raise InputError(f"{self.brief.run.method} cannot run with split_grid")
+            return method
+        method = on_frames(method, len(domain.fields)) if stages.is_empirical else method
+        return in_slabs(method, domain.shape, jax.local_devices()) if splits else method
 
     @property
     def inputs(self) -> tuple[Any, dict[str, Any]]:

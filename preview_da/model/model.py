@@ -167,7 +167,7 @@ class Model:
         call, and `table` is a CSV file that gets a row for each report. `figure` is a PNG file
         that gets a map of the most unusual frame. `forcings` holds those that the model was trained
         with, at every frame. `run` holds the other fields of `Run`: `seed`, `forecast_frames`,
-        `withhold`, `lead` and `options`.
+        `withhold`, `lead`, `options` and `split_grid`.
 
         A run that loses the track raises `LostTrackError`, which holds the flagged `analysis`.
         """

@@ -108,7 +108,8 @@ class Run(Section):
 
     `lookahead` shortens the controller's preview. `lead` is how far a baseline looks ahead, by
     default as far as the controller reads. `withhold` is the share of the observed values that is
-    kept back to score on. `options` are the method's own, from `OPTIONS`.
+    kept back to score on. `options` are the method's own, from `OPTIONS`. With `split_grid`, a
+    process's devices share each state, and take the trajectories in turn.
     """
 
     method: str = "control"
@@ -119,6 +120,7 @@ class Run(Section):
     withhold: float = setting(0.0, least=0, below=1)
     lead: int | None = setting(None, least=0, most=MAX_COUNT)
     options: dict[str, Any] = field(default_factory=dict)
+    split_grid: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
