@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from typing import Any
 
 import jax
 import numpy as np
@@ -53,7 +54,7 @@ def filtered(half_width: float, inflation: float, first: Array, seen: Observatio
     return Info(x.mean(1), {"std": x.std(1, ddof=1)})
 
 
-def scores(method: Callable[..., Info], first: Array, truth: Array, seen: Observations) -> dict:
+def scores(method: Callable[..., Info], first: Any, truth: Any, seen: Observations) -> dict:
     x, found = jax.device_get(method(first, seen))
     errors, stds = (np.sqrt(np.mean(a[BURN_IN:] ** 2, (1, 2))) for a in (x - truth, found["std"]))
     ratio = np.linalg.norm(stds) / np.linalg.norm(errors)
@@ -69,7 +70,8 @@ def main() -> None:
     candidates = [partial(filtered, *pair) for pair in product(HALF_WIDTHS, INFLATIONS)]
     best = min(candidates, key=lambda method: np.nan_to_num(scores(method, *tuning)["RMSE"], nan=9))
     rows = []
-    for name, method in {"control": controlled, f"LETKF, {MEMBERS}, {best.args}": best}.items():
+    methods: dict[str, Any] = {"control": controlled, f"LETKF, {MEMBERS}, {best.args}": best}
+    for name, method in methods.items():
         clock = time.perf_counter()
         rows.append({"method": name} | scores(method, *test))
         rows[-1]["seconds, with compilation"] = time.perf_counter() - clock

@@ -8,6 +8,7 @@ the networks see everything divided by its size, so that one controller serves e
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.struct
@@ -168,7 +169,7 @@ class Pipeline:
         silent = self._silence(context.mean), jnp.ones(())
         messages, sizes = zip(
             *(
-                branch(preview.active[slot], lambda slot=slot: read(slot), lambda: silent)
+                branch(preview.active[slot], partial(read, slot), lambda: silent)
                 for slot in range(design.arrivals)
             ),
             strict=True,

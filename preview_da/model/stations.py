@@ -1,6 +1,7 @@
 """Each station's bias and error, learned from its past reports against the record."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -127,7 +128,7 @@ def learn_stations(stages: Stages, source: Any) -> dict[str, np.ndarray]:
     }
 
 
-def _known(stages: Stages) -> dict[str, np.ndarray] | None:
+def _known(stages: Stages) -> Mapping[str, np.ndarray] | None:
     found = stages.fitting("stations")
     return stages.use(*found[0]).arrays() if found else None
 

@@ -41,7 +41,7 @@ def _blocks(size: int, centres: np.ndarray, widths: np.ndarray, taps: int) -> Ta
     return Taps(cells.clip(0, size - 1), inside / widths[:, None])
 
 
-def _put(taps: Taps, rows: np.ndarray, others: Taps) -> None:
+def _put(taps: Taps, rows: Any, others: Taps) -> None:
     taps.cells[rows], taps.weights[rows] = others.widened(taps.cells.shape[1])
 
 

@@ -4,7 +4,6 @@ The networks are convolutions, so weights that are trained on a patch serve the 
 walls all round, and brings its own part of the system's maps.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from preview_da.generative.forecaster import Forecaster
 from preview_da.systems.base import Domain, System
+from preview_da.training.windows import Trajectories
 
 SIDES = {2: 96, 3: 24}  # Of a patch, in cells, by the number of dimensions.
 FEWEST = 4  # Patches that a grid must hold, for them to pay.
@@ -52,7 +52,7 @@ def patch_shape(forecaster: Any) -> tuple[int, ...] | None:
     return shape if is_local and np.prod(grid) > FEWEST * np.prod(shape) else None
 
 
-def patches_of(data: Sequence[Any], system: System, shape: tuple[int, ...]) -> list[Patch]:
+def patches_of(data: Trajectories, system: System, shape: tuple[int, ...]) -> list[Patch]:
     """At random places, none all land. Some reach each wall, so that its cells are not rare."""
     rng, grid, patches = np.random.default_rng(0), np.array(system.domain.shape), []
     valid = np.argwhere(system.masked(np.ones(system.domain.state_shape, bool), False).any(-1))

@@ -87,7 +87,7 @@ def _smoothed(zonal: Zonal, state: State) -> tuple[Array, Array]:
     """The oldest frame's mean, and the draws of its error."""
     if not state.past:
         return state.newest.means[0], state.newest.departures
-    change, transposed = 0.0, [a.T for a in zonal.propagator]
+    change, transposed = jnp.zeros(()), [a.T for a in zonal.propagator]
     for frame in state.past:
         pull = cho_solve((frame.root, True), (frame.increments + change).T)
         change = dot(times(transposed, pull).T, frame.covariance)

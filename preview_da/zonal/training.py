@@ -103,7 +103,7 @@ def _harmonics(size: int) -> np.ndarray:
     """`[m, 2, longitude]`: orthonormal cosines and sines, of which one or two sines are zero."""
     angles = 2 * np.pi / size * np.outer(np.arange(size // 2 + 1), np.arange(size))
     waves = np.stack([np.cos(angles), np.sin(angles)], 1).round(12)
-    return np.float32(waves / np.linalg.norm(waves, axis=-1, keepdims=True).clip(1e-6))
+    return (waves / np.linalg.norm(waves, axis=-1, keepdims=True).clip(1e-6)).astype("float32")
 
 
 def _block(covariance: np.ndarray, pair: np.ndarray) -> np.ndarray:
@@ -144,4 +144,5 @@ def fit_zonal(
     sample = anomalies[:: -(-len(anomalies) // (2 * FRAMES_AT_ONCE))]
     inside = jax.jit(lambda basis, x: basis.field(basis.coordinates(x)))(basis, sample)
     local = fit_local(sample - np.asarray(inside), (globe.axis == 0, globe.axis == 1))
-    return Zonal(basis, *jax.device_put(list(map(list, zip(*blocks, strict=True)))), local)
+    propagator, climate, noise = jax.device_put(list(zip(*blocks, strict=True)))
+    return Zonal(basis, propagator, climate, noise, local)
