@@ -144,7 +144,7 @@ def main(workdir: str, rank: str = "0") -> None:
         "at the poles": abs(lat) > POLAR,
         "at the seam": (lon < 6) | (lon > 354),
     }
-    table = rows.drop_duplicates("channel")[["variable", "level (hPa)"]].fillna("")
+    table = rows.drop_duplicates("channel")[["variable", "level (hPa)"]].astype(object).fillna("")
     table = table.assign(ours=rmse(ours), kriging=rmse(theirs))
     for name, region in regions.items():
         table[f"ratio {name}"] = rmse(ours, region) / rmse(theirs, region)
