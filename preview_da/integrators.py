@@ -10,20 +10,27 @@ from jax.typing import ArrayLike
 
 
 def rk4(
-    f: Callable[[Array], Array], x: Array, duration: float, steps: int, rate: ArrayLike = 0.0
+    f: Callable[[Array], Array],
+    x: Array,
+    duration: float,
+    steps: int | Array,
+    rate: ArrayLike = 0.0,
 ) -> Array:
-    """Fourth-order Runge–Kutta, with the diagonal linear term integrated exactly (Lawson 1967)."""
+    """Fourth-order Runge–Kutta, with the diagonal linear term integrated exactly (Lawson 1967).
+
+    If `steps` is traced, the result has no reverse-mode gradient.
+    """
     h = duration / steps
     half = jnp.exp(jnp.asarray(rate) * h / 2)
 
-    def step(x: Array, _: None) -> tuple[Array, None]:
+    def step(_: Array, x: Array) -> Array:
         middle, k1 = half * x, half * f(x)
         k2 = f(middle + h / 2 * k1)
         k3 = f(middle + h / 2 * k2)
         k4 = f(half * (middle + h * k3))
-        return half * (middle + h / 6 * (k1 + 2 * (k2 + k3))) + h / 6 * k4, None
+        return half * (middle + h / 6 * (k1 + 2 * (k2 + k3))) + h / 6 * k4
 
-    return jax.lax.scan(step, x, length=steps)[0]
+    return jax.lax.fori_loop(0, steps, step, x)
 
 
 def rk4_step(f: Callable[[Array, Array], Array], x: Array, start: Array, end: Array) -> Array:

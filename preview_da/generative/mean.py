@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from preview_da.errors import InputError
-from preview_da.generative.backbone import Backbone, Scales, describe
+from preview_da.generative.backbone import Scales, describe
 from preview_da.networks.spectral import QuadraticDynamics
 from preview_da.networks.unet import UNet
 from preview_da.settings.training import Architecture
@@ -16,7 +16,6 @@ from preview_da.systems.base import System
 from preview_da.transitions import block_mean, block_repeat
 
 Step = Callable[[Array], Array]
-SKETCH_GRID = 0.75  # Of the cells along each axis. With half, vortices are not resolved.
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Spectral(MeanModel):
     def _dynamics(self) -> QuadraticDynamics:
         domain, design = self.system.domain, self.architecture
         latent = tuple(round(size * design.refinement) for size in domain.shape)
-        return QuadraticDynamics(len(domain.fields), domain.shape, latent, design.substeps)
+        return QuadraticDynamics(len(domain.fields), domain.shape, latent)
 
     def init(self, key_corrector: Array, key_core: Array) -> dict[str, Any]:
         if not all(self.system.domain.periodic):
@@ -89,21 +88,18 @@ class Spectral(MeanModel):
         return super().init(key_corrector, key_core) | {"core": core}
 
     def first_guess(self) -> Step:
-        dynamics, scales = self._dynamics, self.scales
-        c: Any = dynamics.apply(self.params["core"], self.system.static_channels)
-        return lambda x: scales.centre + scales.state * dynamics.advance(c, scales.normalise(x))
+        step = spectral_step(self._dynamics, self.params["core"], self.system, self.scales)
+        return lambda x: step(x, self.architecture.substeps)
 
 
-def sketch_of(core: Any, backbone: Backbone, steps: int) -> Step:
-    """The spectral `core` on a coarser grid and in fewer `steps`.
-
-    It follows the differences between nearby states to about a tenth, at a tenth of the cost.
-    """
-    system, scales, grid = backbone.system, backbone.scales, backbone.system.domain.shape
-    latent = tuple(round(size * SKETCH_GRID) for size in grid)
-    dynamics = QuadraticDynamics(len(system.domain.fields), grid, latent, steps)
+def spectral_step(
+    dynamics: QuadraticDynamics, core: Any, system: System, scales: Scales
+) -> Callable[[Array, int | Array], Array]:
+    """`(x, steps) -> x_next` with the weights `core`."""
     c: Any = dynamics.apply(core, system.static_channels)
-    return lambda x: scales.centre + scales.state * dynamics.advance(c, scales.normalise(x))
+    return lambda x, steps: (
+        scales.centre + scales.state * dynamics.advance(c, scales.normalise(x), steps)
+    )
 
 
 class Solver(MeanModel):

@@ -7,7 +7,6 @@ B blends the modes U with learned patterns. The reader also states the analysis'
 modes are scaled to that, so they need no tuned inflation.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -18,6 +17,7 @@ from preview_da.assimilation.innovations import Innovations
 from preview_da.assimilation.stationary import Covariance
 from preview_da.memory.belief import LARGEST, LEAST_ERROR, TINY, Belief, Filter, Lesson
 from preview_da.memory.nodes import Nodes
+from preview_da.memory.sketch import Sketch
 from preview_da.parallel import branch
 
 MOST_STRETCH = 2.0  # Of the modes by a surprise. A larger one brings in errors of any shape.
@@ -40,7 +40,7 @@ class ModeFilter(Filter):
     In training, the gradient leaves out the modes, and follows the sketch in place of f.
     """
 
-    sketch: Callable[[Array], Array]
+    sketch: Sketch
     climate: Covariance
     count: int
 
@@ -77,10 +77,13 @@ class ModeFilter(Filter):
     def forecast(self, belief: Belief, mean: Array | None) -> Belief:
         backbone, scale = self.backbone, self.backbone.scales.state * self.count**0.5
         x, frame = self.hold(belief.x), belief.frame + 1
-        mean, centre = backbone.mean(x) if mean is None else self.hold(mean), self.sketch(belief.x)
+        mean = backbone.mean(x) if mean is None else self.hold(mean)
         if self.training:
-            mean += centre - self.hold(centre)
-        moved = (jax.vmap(self.sketch)(x + scale * belief.modes) - self.hold(centre)) / scale
+            followed = self.sketch.one(belief.x)
+            mean += followed - self.hold(followed)
+        states = self.hold(jnp.concatenate([x[None], x + scale * belief.modes]))
+        sketched = self.sketch.many(states)
+        moved = (sketched[1:] - sketched[0]) / scale
         moved *= _bounds(moved, jnp.sum(belief.modes**2) + jnp.sum(self.forecast_error**2))
         drift = moved.mean(0)  # Where errors are large, the mean of the forecasts is not f(x).
         modes = backbone.system.masked(moved - drift + self._white(frame, 0, self.forecast_error))

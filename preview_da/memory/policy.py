@@ -20,13 +20,13 @@ from preview_da.assimilation.innovations import innovations
 from preview_da.assimilation.stationary import Covariance
 from preview_da.assimilation.tracking import judge, off_track_limit
 from preview_da.generative.backbone import Backbone, Context
-from preview_da.generative.mean import sketch_of
 from preview_da.generative.sampler import Sampler, single_level
 from preview_da.memory.belief import Belief, Filter, Lesson
 from preview_da.memory.carried import ModeFilter
 from preview_da.memory.hindsight import Aim, Entry, Hindsight, Trail, reconsidered
 from preview_da.memory.latent import LatentFilter
 from preview_da.memory.nodes import Nodes
+from preview_da.memory.sketch import sketch_of, whole
 from preview_da.networks.memory import MemoryNet
 from preview_da.observations.credibility import Credibility, Departures, findings_of_nothing
 from preview_da.observations.preview import drifted
@@ -207,7 +207,7 @@ def stages_of(
     domain = backbone.system.domain
     climate = Covariance(given["climate"], domain.basis)
     core = given.get("core")
-    sketch = backbone.mean if core is None else sketch_of(core, backbone, design.sketch_steps)
+    sketch = whole(backbone) if core is None else sketch_of(core, backbone, design.sketch_steps)
     steps: Filter = LatentFilter(network, backbone, training)
     if design.modes:
         steps = ModeFilter(network, backbone, training, sketch, climate, design.modes)

@@ -41,7 +41,6 @@ class QuadraticDynamics(nn.Module):
     fields: int
     grid: tuple[int, ...]
     latent: tuple[int, ...]
-    substeps: int
 
     @nn.compact
     def __call__(self, static: Array) -> Coefficients:
@@ -73,8 +72,8 @@ class QuadraticDynamics(nn.Module):
         )
 
     @nn.nowrap
-    def advance(self, c: Coefficients, x: Array) -> Array:
-        """One frame of a normalised state `x[*grid, field]`."""
+    def advance(self, c: Coefficients, x: Array, steps: int | Array) -> Array:
+        """One frame of a normalised state `x[*grid, field]`, in so many `steps`."""
         axes, basis = tuple(range(1, x.ndim)), fourier(self.grid)
 
         def tendency(modes: Array) -> Array:
@@ -83,7 +82,7 @@ class QuadraticDynamics(nn.Module):
             return mix(c.products, jnp.fft.rfftn(products, None, axes, "forward")) + c.forcing
 
         modes = resize_modes(mix(c.encoder, basis.modes(x)), self.grid, self.latent)
-        modes = rk4(tendency, modes, 1.0, self.substeps, -c.damping)
+        modes = rk4(tendency, modes, 1.0, steps, -c.damping)
         return basis.field(mix(c.decoder, resize_modes(modes, self.latent, self.grid)))
 
 

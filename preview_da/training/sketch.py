@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from preview_da.generative.backbone import Forecasting
-from preview_da.generative.mean import sketch_of
+from preview_da.memory.sketch import sketch_of
 from preview_da.settings.training import Schedule
 from preview_da.training.fit import fit
 from preview_da.training.windows import Trajectories, windows
@@ -31,7 +31,7 @@ def _loss(
     x, difference = jnp.where(is_new, states.at[1].add(-backbone.scales.centre), bred)
     difference *= SIZE / jnp.sqrt(jnp.mean((difference / backbone.scales.state) ** 2))
     pair = jnp.stack([x, x + difference])
-    forecasts, sketches = map(jax.vmap, (backbone.mean, sketch_of(core, backbone, steps)))
+    forecasts, sketches = map(jax.vmap, (backbone.mean, sketch_of(core, backbone, steps).one))
     following, sketched = forecasts(pair), sketches(pair)
     grown = following[1] - following[0]
     error = jnp.mean((sketched[1] - sketched[0] - grown) ** 2) / jnp.mean(grown**2)

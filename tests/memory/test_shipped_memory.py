@@ -9,9 +9,9 @@ import preview_da
 from preview_da import metrics
 from preview_da.assimilation.base import assimilate
 from preview_da.assimilation.control import preview_control
-from preview_da.generative.mean import sketch_of
 from preview_da.io.models import shipped
 from preview_da.io.writing import to_dataset
+from preview_da.memory.sketch import sketch_of
 from preview_da.observations.tasks import Task
 
 KEY, SKIP = jax.random.key(5), 60
@@ -31,16 +31,29 @@ def test_on_lorenz_96_it_beats_the_best_published_filter():
     assert errors[-1000:].mean() < 1.15 * errors[:1000].mean()
 
 
-def test_the_sketch_follows_the_differences_between_forecasts():
+@pytest.fixture(scope="module")
+def sketched():
     forecaster, controller = shipped("kolmogorov", general=True)
     backbone, states = (
         forecaster.backbone(),
         preview_da.trajectory(KEY, forecaster.system.simulator, 2),
     )
     sketch = sketch_of(controller.params["given"]["core"], backbone, controller.design.sketch_steps)
-    x, nearby = states[0], states[0] + 0.1 * (states[1] - states[0])
-    ours, theirs = (jax.jit(lambda f=f: f(nearby) - f(x))() for f in (sketch, backbone.mean))
+    return jax.jit(sketch.many), backbone, states
+
+
+def test_the_sketch_follows_the_differences_between_forecasts(sketched):
+    sketch, backbone, (x, following) = sketched
+    pair = np.stack([x, x + 0.1 * (following - x)])
+    ours, theirs = (np.diff(f(pair), axis=0) for f in (sketch, jax.jit(jax.vmap(backbone.mean))))
     assert metrics.rmsd(ours - theirs) < 0.15 * metrics.rmsd(theirs)
+
+
+def test_the_sketch_is_stable_in_a_flow_of_rare_speed(sketched):
+    sketch, backbone, (x, _) = sketched
+    x = x * 6.5 / np.linalg.norm(backbone.scales.normalise(x), axis=-1).max()
+    pair = np.stack([x, x + 0.01 * jax.random.normal(KEY, x.shape)])
+    assert metrics.rmsd(np.diff(sketch(sketch(pair)), axis=0)) < 0.03
 
 
 @pytest.fixture(scope="module")
