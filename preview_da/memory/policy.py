@@ -5,6 +5,7 @@
 So each forecast and each analysis is made once. The plan reaches the state as the control u.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ from preview_da.settings.training import Design
 # A forecast is off track if it misses by more than the usual limit and so many expected errors.
 BELIED = 3.0
 USELESS = 2.0  # So is an analysis whose expected error is that many times the limit.
+ATTEMPTS = 2
 NO_ARRIVAL = {
     "used": np.int32(0),
     "rejected": np.int32(0),
@@ -68,6 +70,28 @@ class Plan(NamedTuple):
     was: Array
     memory: Recollection
     diagnostics: dict[str, Array]
+
+
+class Outcome(NamedTuple):
+    """Of an arrival: its frame's `entry`, the `sums` of earlier frames, and what reports it had."""
+
+    entry: Entry
+    sums: tuple[Array, Array]
+    credibility: Any
+    findings: dict[str, Array]
+
+
+def _settled(analysed: Callable[[Any], Outcome], unseen: Outcome, arrived: Array) -> Outcome:
+    """An analysis that shows its reports to be far worse than was believed is made again."""
+    if unseen.credibility is None:
+        return branch(arrived, lambda: analysed(None), lambda: unseen)
+
+    def attempt(_: Array, earlier: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
+        last, is_due = earlier
+        outcome = branch(is_due, lambda: analysed(last.credibility), lambda: last)
+        return outcome, outcome.credibility.overturns(last.credibility)
+
+    return jax.lax.fori_loop(0, ATTEMPTS, attempt, (unseen, arrived))[0]
 
 
 @dataclass(frozen=True)
@@ -103,10 +127,10 @@ class Remembering:
         return verdict._replace(off_track=belied | useless).summary
 
     def _analysed(
-        self, memory: Recollection, stated: Observations
+        self, forecast: Belief, credibility: Any, stated: Observations
     ) -> tuple[Entry, Any, dict[str, Array]]:
         """The newest belief after an arrival, the reports' credibility, and its findings."""
-        steps, (forecast, _, credibility) = self.filter, memory
+        steps = self.filter
         learns = credibility is not None and stated.where is not None
         judged = credibility.judged(stated, jax.lax.stop_gradient(forecast.x)) if learns else None
         arrival = judged.arrival if judged else stated
@@ -128,20 +152,22 @@ class Remembering:
         forecast = steps.forecast(memory.newest, mean)
         nothing = steps.no_lesson(forecast)
 
-        def analysed() -> tuple[Entry, tuple, Any, dict[str, Array]]:
-            entry, credibility, findings = self._analysed(memory._replace(newest=forecast), arrival)
+        def analysed(credibility: Any) -> Outcome:
+            entry, credibility, findings = self._analysed(forecast, credibility, arrival)
             own = nothing._replace(std=entry.lesson.std, message=entry.lesson.message)
             sums = waiting.sums_after(entry.lesson)
-            return entry._replace(lesson=own), sums, credibility, findings
-
-        def unseen() -> tuple[Entry, tuple, Any, dict[str, Array]]:
-            entry = self._entry(forecast, nothing, NO_ARRIVAL)
-            return entry, waiting.ring.lesson[:2], memory.credibility, findings_of_nothing(arrival)
+            return Outcome(entry._replace(lesson=own), sums, credibility, findings)
 
         if steps.network.is_initializing():  # Flax cannot create weights inside a branch.
-            analysed()
+            analysed(memory.credibility)
+        unseen = Outcome(
+            self._entry(forecast, nothing, NO_ARRIVAL),
+            waiting.ring.lesson[:2],
+            memory.credibility,
+            findings_of_nothing(arrival),
+        )
         arrived, trails, system = arrival.mask.any(), waiting.ring.trail, steps.backbone.system
-        entry, sums, credibility, findings = branch(arrived, analysed, unseen)
+        entry, sums, credibility, findings = _settled(analysed, unseen, arrived)
         if self.slots > 1:
             geometry = system.domain.geometry
             positions = steps.hold(drifted(system, memory.newest.x, forecast.x, geometry.cells))

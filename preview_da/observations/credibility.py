@@ -24,6 +24,7 @@ STATION_PRIOR, STATION_MEMORY = 20.0, 60.0
 LONGEST_MEMORY = 60.0  # Arrivals, for a field that has few reports.
 BIASED, BIAS_SIZE = 0.03, 4.0  # The share of stations that have a bias, and its RMS in errors.
 DISCERNIBLE = 3.0  # Those few times.
+OVERTURNED = 2.0  # The growth of a variance at which its arrival is worth analysing again.
 MOST_FACTOR = 100.0  # By which a variance may differ from the stated one, or from its last value.
 STATIONS_A_CELL, SAME_PLACE = 8, 0.01  # That are told apart by position, to that part of a cell.
 MOST_STATIONS = 2**22
@@ -117,6 +118,14 @@ class Credibility(NamedTuple):
         of_station = self.stations.about(keys.station, of_field, STATION_PRIOR)
         bounds = 1 / MOST_FACTOR, MOST_FACTOR
         return of_field.max(1).clip(*bounds), of_station.max(1).clip(*bounds)
+
+    def overturns(self, earlier: "Credibility") -> Array:
+        """Whether some field's errors are far larger than they seemed `earlier`."""
+        fields = jnp.arange(len(self.fields.weight))
+        now, then = (
+            each.fields.about(fields, jnp.ones(2), FIELD_PRIOR).max(1) for each in (self, earlier)
+        )
+        return jnp.any(now > OVERTURNED * then)
 
     def _bias(self, keys: Keys, variance: Array) -> Array:
         mean, count = self.stations.values[keys.station, -1], self.stations.weight[keys.station]
