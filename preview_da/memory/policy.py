@@ -36,7 +36,8 @@ from preview_da.observations.tasks import Task
 from preview_da.parallel import branch
 from preview_da.settings.training import Design
 
-# A forecast is off track if it misses by more than the usual limit and so many expected errors.
+# A forecast is off track if it misses by more than the usual limit and so many expected errors,
+# or by so many limits whatever was expected.
 BELIED = 3.0
 USELESS = 2.0  # So is an analysis whose expected error is that many times the limit.
 ATTEMPTS = 2
@@ -122,7 +123,7 @@ class Remembering:
         """Off track if the innovations belie the error `before`, or if too little is known."""
         backbone = self.filter.backbone
         verdict, limit = judge(backbone, stated, forecast), off_track_limit(backbone)
-        belied = verdict.misfit > jnp.maximum(limit, BELIED * jnp.sqrt(before.mean()))
+        belied = verdict.misfit > jnp.clip(BELIED * jnp.sqrt(before.mean()), limit, BELIED * limit)
         useless = jnp.sqrt(jnp.mean(std**2)) > USELESS * limit
         return verdict._replace(off_track=belied | useless).summary
 
