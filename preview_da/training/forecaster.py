@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from preview_da.generative.backbone import Context
 from preview_da.generative.forecaster import Forecaster, init_forecaster
 from preview_da.generative.mean import Step
 from preview_da.generative.prior import floored
 from preview_da.generative.residual import CALIBRATED_STEPS
-from preview_da.generative.sampler import as_transition
+from preview_da.generative.sampler import draw
 from preview_da.settings.training import Architecture, Recipe
 from preview_da.systems.base import System
 from preview_da.training.fit import Loss, Monitor, Schedule, fit
@@ -85,13 +86,18 @@ def _one_step_error(part: Callable, model: Forecaster, pairs: np.ndarray) -> Arr
     return field_rms(jax.lax.map(part(model), pairs[:, 0]) - pairs[:, 1])
 
 
+@jax.jit
+def _contexts(model: Forecaster, states: np.ndarray) -> Context:
+    return jax.lax.map(model.sampler().prepare, states)
+
+
 @partial(jax.jit, static_argnums=3)
-def _spread(key: Array, model: Forecaster, states: np.ndarray, options: tuple) -> Array:
+def _spread(key: Array, model: Forecaster, contexts: Context, options: tuple) -> Array:
     """The deviation among draws from the same state, as a share of the residual's."""
-    transition = as_transition(model.sampler(*options))
-    draws = jax.vmap(transition, (0, None))
-    keys = jax.random.split(key, (len(states), 2))
-    pairs = jax.lax.map(lambda inputs: draws(*inputs), (keys, states))
+    sampler = model.sampler(*options)
+    draws = jax.vmap(lambda key, context: draw(key, sampler, context)[0], (0, None))
+    keys = jax.random.split(key, (len(contexts.mean), 2))
+    pairs = jax.lax.map(lambda inputs: draws(*inputs), (keys, contexts))
     return jnp.sqrt(jnp.mean(((pairs[:, 0] - pairs[:, 1]) / model.scales.residual) ** 2) / 2)
 
 
@@ -102,11 +108,11 @@ def calibrate(
 
     One step yields the denoiser's mean, which has no spread to scale.
     """
-    spread = np.ones((2, len(CALIBRATED_STEPS)), "float32")
+    spread, contexts = np.ones((2, len(CALIBRATED_STEPS)), "float32"), _contexts(model, states)
     for eta, column in np.ndindex(spread.shape):
         if column:
             options = CALIBRATED_STEPS[column], eta, stiffness
-            spread[eta, column] /= _spread(key, model, states, options)
+            spread[eta, column] /= _spread(key, model, contexts, options)
     return replace(model, scales=model.scales._replace(spread=jnp.array(spread)))
 
 
