@@ -72,6 +72,14 @@ def test_devices_and_processes_agree(tmp_path):
             )
 
 
+def test_one_state_on_four_devices_gives_the_analysis_of_one():
+    process = start(
+        "-m", "tests.experiments.slabs_job", JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu"
+    )
+    found = json.loads(process.communicate(timeout=400)[0].splitlines()[-1])
+    assert found["difference"] < 1e-3 and found["share"] < 0.7
+
+
 def test_sigterm_saves_and_kill_9_loses_only_time(tmp_path):
     job = *MAIN, *FLOW, "--config.flow.schedule.steps=300", "--config.checkpoint_every=100"
     run(*job, f"--workdir={tmp_path / 'whole'}")
