@@ -1,8 +1,11 @@
 """The shipped Kolmogorov weights over 1,000 frames: free-running, and under control.
 
-python -m benchmarks.long_runs
+python -m benchmarks.long_runs [general]
+
+With `general`, that controller follows masked_s4 with noise 0.1 for 5,000 frames instead.
 """
 
+import sys
 from typing import Any
 
 import jax
@@ -26,9 +29,22 @@ def steered(weights: Any) -> Any:
     return preview_control(forecaster.sampler(), controller.policy(forecaster))
 
 
-def main() -> None:
+def simulated(frames: int) -> np.ndarray:
     simulator: Any = kolmogorov().simulator
-    truth = np.asarray(trajectory(jax.random.key(1000), simulator, 1001))
+    return np.asarray(trajectory(jax.random.key(1000), simulator, frames + 1))
+
+
+def general() -> None:
+    truth = simulated(5000)
+    seen = Task.named("masked_s4").observe(truth[1:], 0.1, np.random.default_rng(0))
+    run = Runner(steered)(shipped("kolmogorov", general=True), 0, truth[:1], [seen])
+    pairs = (np.split(x[0, 0], 5) for x in (run.states - truth[1:], run.diagnostics["std"]))
+    for error, std in zip(*pairs, strict=True):
+        print(f"1,000 frames: RMSD {metrics.rmsd(error):.4f}, expected {metrics.rmsd(std):.4f}")
+
+
+def main() -> None:
+    truth = simulated(1000)
     streams = [Task.named(name).observe(truth[1:], rows=(32, 32)) for name in TASKS]
     free = Runner(lambda forecaster: free_forecast(as_transition(forecaster.sampler())))
     for hybrid in (False, True):
@@ -49,4 +65,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    general() if sys.argv[1:] == ["general"] else main()
