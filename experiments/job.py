@@ -87,7 +87,7 @@ class Job:
         )
         return {name: ours[name] for name in changed if name.split(".")[0] in sections}
 
-    def with_the_workdir_s_model(self) -> "Job":
+    def with_the_workdir_s_model(self) -> Job:
         """Takes the training flags from the workdir, if it holds one model that they would name.
 
         That model goes before the package's only if this config trained it.
@@ -129,7 +129,7 @@ class Job:
         origin = f"--config={self.spec}" if self.spec else f"--model={self.stored}"
         return f"{program} {shlex.join([origin, f'--workdir={self.workdir}', *self.overrides])}"
 
-    def with_setting(self, key: str, value: Any) -> "Job":
+    def with_setting(self, key: str, value: Any) -> Job:
         """As if one more override had been typed."""
         return replace(self, overrides=[*self.overrides, f"--config.{key}={value}"])
 

@@ -26,7 +26,7 @@ def table(rows: list[dict[str, Any]]) -> str:
     cells = [names, *([str(row.get(name, "")) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    lines = (" | ".join(map(str.ljust, line, widths)) for line in cells)
+    lines = (" | ".join(map(str.ljust, line, widths, strict=True)) for line in cells)
     return "\n".join(f"| {line} |" for line in lines)
 
 

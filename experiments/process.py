@@ -18,8 +18,6 @@ from preview_da.parallel import cores, is_primary
 
 BIND_ADDRESS = "JAX_COORDINATOR_BIND_ADDRESS"
 CACHE_BYTES = 2**30
-# Before JAX 0.11, XLA's earlier code generator for CPUs compiles sooner and makes faster programs.
-FAST_CPU = "--xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 
 
 def _cache_folder() -> Path:
@@ -80,15 +78,13 @@ def set_up(mode: str, coordinator: str | None, count: int | None, index: int | N
         jax.config.update("jax_compilation_cache_dir", str(cache := _cache_folder()))
         _prune(cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    chosen = {"XLA_FLAGS", "JAX_NUM_CPU_DEVICES"} & set(os.environ)
-    os.environ.setdefault("XLA_FLAGS", FAST_CPU)
     if mode == "train":
         _keep_freed_memory()
     if coordinator:
         _join(coordinator, count, index)
     elif count is not None or index is not None:
         raise InputError("--processes and --process need --coordinator=HOST:PORT")
-    elif mode == "train" and not chosen:
+    elif mode == "train" and not {"XLA_FLAGS", "JAX_NUM_CPU_DEVICES"} & set(os.environ):
         jax.config.update("jax_num_cpu_devices", cores())  # Each then takes a share of the batch.
     signal.signal(signal.SIGTERM, Termination.handle)
     if not is_primary():

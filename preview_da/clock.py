@@ -102,7 +102,7 @@ class Clock:
             else:
                 day = self.date(date.year, date.month, date.day)
                 midnight = (day - self.date(EPOCH_YEAR, 1, 1)).total_seconds()
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             return np.nan
         zone = date.utcoffset().total_seconds() if getattr(date, "tzinfo", None) else 0
         of_day = 3600 * date.hour + 60 * date.minute + date.second + date.microsecond / 1e6

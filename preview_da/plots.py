@@ -205,7 +205,7 @@ def animation(system: System, runs: dict[str, np.ndarray]) -> ArtistAnimation:
         return axis.plot(image, "C0")[0] if image.ndim == 1 else axis.imshow(image.T, **style)
 
     return ArtistAnimation(
-        figure, [list(map(draw, axes, f)) for f in zip(*images, strict=True)], 120
+        figure, [list(map(draw, axes, f, strict=True)) for f in zip(*images, strict=True)], 120
     )
 
 

@@ -102,7 +102,7 @@ class Chunking(NamedTuple):
     length: int
 
     @classmethod
-    def of(cls, method: Any, frames: int, longest: int) -> "Chunking":
+    def of(cls, method: Any, frames: int, longest: int) -> Chunking:
         """A method that is no Assimilator takes its whole trajectory at once."""
         if not isinstance(method, Assimilator):
             return cls(frames, 0, 0, frames)
@@ -234,7 +234,7 @@ class Runner:
             states = [Keeping(x, x, np.full(batches.size, keep_after, "int32")) for x in states]
 
         def arguments(seen: list[Observations], start: int, batch: int) -> tuple:
-            each = [seen[sample] for sample in batches.groups[batch, :, 0]]
+            each = [seen[sample] for sample in batches.groups[batch, :, 0].tolist()]
             rows = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
             frame = np.full(batches.size, origin + start, "int32")
             return chunking.length, members, weights, seeds[batch], states[batch], rows, frame

@@ -1,7 +1,7 @@
 """Error covariances that are the same everywhere: one matrix over the fields for each mode."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import batched
 from typing import NamedTuple
 
 import flax.struct
@@ -29,11 +29,11 @@ class Covariance:
         """B applied to `x[*grid, field]`."""
         return self.basis.field(mix(self.root, mix(self.root, self.basis.modes(x))))
 
-    def scaled(self, factor: float | Array) -> "Covariance":
+    def scaled(self, factor: float | Array) -> Covariance:
         """`factor` times B."""
         return Covariance(self.root * jnp.sqrt(factor), self.basis)
 
-    def expressed_in(self, basis: Basis) -> "Covariance":
+    def expressed_in(self, basis: Basis) -> Covariance:
         """The covariance in `basis` that draws from this one have."""
         if basis == self.basis:
             return self
@@ -63,7 +63,7 @@ def estimate(errors: Iterable[Array | np.ndarray], basis: Basis) -> Covariance:
     They are read a few at a time.
     """
     modes, power, count = (basis.modes(np.asarray(x, "float64")) for x in errors), 0, 0
-    while some := list(islice(modes, AT_ONCE)):
+    for some in batched(modes, AT_ONCE, strict=False):
         columns = np.stack([np.moveaxis(each, 0, -1) for each in some], -1)
         power, count = power + columns @ columns.conj().swapaxes(-1, -2), count + len(some)
     values, vectors = np.linalg.eigh(np.divide(power, count))

@@ -121,7 +121,7 @@ class Empirical:
     first_forcing: Any = None
     zonal: Any = None
 
-    def forced(self, forcings: np.ndarray, number: np.ndarray) -> "Empirical":
+    def forced(self, forcings: np.ndarray, number: np.ndarray) -> Empirical:
         """With `forcings[frame, *grid, forcing]` in their own units, from the frame `number` on."""
         phases = self.timeline.phases(number + np.arange(len(forcings)))
         anomalies = self.forcing_normals.anomaly(forcings, phases)

@@ -115,7 +115,7 @@ class ModeCovariance:
         """The trace of M, averaged over the seasons."""
         return jnp.sum(self.roots**2) / len(self.roots)
 
-    def plus(self, share: float, other: "ModeCovariance") -> "ModeCovariance":
+    def plus(self, share: float, other: ModeCovariance) -> ModeCovariance:
         """With that share of the other's M added to its own."""
         own, added = np.asarray(self.roots, float), np.asarray(other.roots, float)
         return ModeCovariance(
@@ -165,7 +165,7 @@ class FieldCovariance:
         outside = frames[0] - scale * self.basis.field(inside[0])
         return self._state(dot(self.root, inside.ravel()), self.local.colour(outside), white)
 
-    def scaled(self, factor: float | Array) -> "FieldCovariance":
+    def scaled(self, factor: float | Array) -> FieldCovariance:
         """`factor` times B."""
         local = replace(self.local, root=self.local.root * jnp.sqrt(factor))
         return replace(self, root=self.root * jnp.sqrt(factor), local=local)

@@ -26,7 +26,7 @@ def _polygons(package: str, resolution: str) -> tuple[list[list[str]], bytes]:
         folder = files(package)
         table = (folder / f"gshhsmeta_{resolution}.dat").read_text(encoding="ascii")
         corners = (folder / f"gshhs_{resolution}.dat").read_bytes()
-    except (ImportError, OSError):
+    except ImportError, OSError:
         return [], b""
     return [line.split() for line in table.splitlines()], corners
 

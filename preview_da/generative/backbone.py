@@ -98,7 +98,7 @@ class Backbone:
     tolerance: Array | None = None
     coding: Coding = ONE_FRAME
 
-    def backbone(self, **sampling: Any) -> "Backbone":
+    def backbone(self, **sampling: Any) -> Backbone:
         """Itself, so that it can stand wherever a forecaster does."""
         return self
 

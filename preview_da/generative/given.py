@@ -31,7 +31,7 @@ class Dynamics:
     system: System
 
     @classmethod
-    def exact(cls, system: System) -> "Dynamics":
+    def exact(cls, system: System) -> Dynamics:
         """The system's own simulator."""
         if system.simulator is None:
             raise InputError("the core 'exact' needs a system with a simulator")
@@ -98,7 +98,7 @@ class Given:
     dynamics: Dynamics = flax.struct.field(pytree_node=False)
 
     @classmethod
-    def restored(cls, arrays: dict[str, Any], dynamics: Dynamics) -> "Given":
+    def restored(cls, arrays: dict[str, Any], dynamics: Dynamics) -> Given:
         """From its leaves, in dictionaries as a weight file has them."""
         measured = arrays["noise"], arrays["allowance"], arrays.get("bias")
         return cls(Scales(**arrays["scales"]), *measured, dynamics)

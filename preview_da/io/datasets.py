@@ -49,7 +49,7 @@ class Trajectory:
         """Of its frames, in the clock's numbers."""
         return self.data["time"].values[self.start : self.stop].astype("float64")
 
-    def continues(self, earlier: "Trajectory") -> bool:
+    def continues(self, earlier: Trajectory) -> bool:
         """Whether its first frame follows the last of `earlier` with no gap."""
         step = (self.times[0] - earlier.times[-1]) / self.system.domain.interval
         return (self.sample, self.start) == (earlier.sample, earlier.stop) and step < GAP

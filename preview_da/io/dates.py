@@ -141,7 +141,7 @@ def _in_calendar(texts: pd.Series, zone: str, clock: Clock, what: str) -> np.nda
         try:
             date = clock.date(*map(int, day.split("-")))
             midnights[day] = float(days.numbers(np.array(date, object)))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             midnights[day] = np.nan
     return _recounted(texts.str[:10].map(midnights).to_numpy(float) + of_day, clock)
 

@@ -23,7 +23,7 @@ def _sweep(path: Path) -> None:
             os.kill(int(stale.suffixes[-2][1:]), 0)
         except ProcessLookupError:
             stale.unlink(missing_ok=True)
-        except (PermissionError, ValueError):
+        except PermissionError, ValueError:
             pass
 
 
@@ -126,7 +126,7 @@ def _acquired(file: Any, path: Path) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    except (BlockingIOError, FileNotFoundError):
+    except BlockingIOError, FileNotFoundError:
         return False
 
 

@@ -60,7 +60,7 @@ class Grid:
     land: np.ndarray | None = None
 
     @classmethod
-    def of(cls, layers: Sequence[Layer], domain: Domain) -> "Grid":
+    def of(cls, layers: Sequence[Layer], domain: Domain) -> Grid:
         """All times of `layers`, in order."""
         each = [layer.data["time"].values for layer in layers]
         owner = np.repeat(np.arange(len(each)), list(map(len, each)))
@@ -84,11 +84,11 @@ class Grid:
         """Of the values at one time."""
         return (*map(len, self.matrices), len(self.domain.fields))
 
-    def where(self, kept: np.ndarray) -> "Grid":
+    def where(self, kept: np.ndarray) -> Grid:
         """With the entries that `kept` picks."""
         return replace(self, times=self.times[kept], owner=self.owner[kept], index=self.index[kept])
 
-    def after(self, earlier: Layer) -> "Grid":
+    def after(self, earlier: Layer) -> Grid:
         """With the entries of a layer that gives way to all others."""
         first = Grid.of([earlier], self.domain)
         both = replace(
@@ -201,13 +201,13 @@ class Grid:
         blocks = ((i, x, self._resolved(i, x, origin)) for i in range(self.samples) for x in shared)
         return self._table(blocks, OUTDONE)
 
-    def on(self, system: System) -> "Grid":
+    def on(self, system: System) -> Grid:
         """Without the values that touch land."""
         if system.valid is None:
             return self
         return replace(self, land=apply_along_axes(self.matrices, system.valid[None])[0] < 0.999)
 
-    def screened(self, system: System, climate: screening.Climate) -> "Grid":
+    def screened(self, system: System, climate: screening.Climate) -> Grid:
         """Checks each layer's units on some of its times, and screens all that is read later."""
         grid, habits = self.on(system), [np.zeros(0, "float32")] * len(self.domain.fields)
         for owner in np.unique(self.owner):
@@ -235,7 +235,7 @@ class Grid:
             found |= (block.used & np.isnan(block.std)).reshape(-1, len(found)).any(0)
         return set(np.flatnonzero(found))
 
-    def with_errors(self, stds: np.ndarray) -> "Grid":
+    def with_errors(self, stds: np.ndarray) -> Grid:
         """With `stds[field]` where no error is stated."""
         return replace(self, errors=np.where(np.isnan(self.errors), stds, self.errors))
 

@@ -80,7 +80,7 @@ def concatenated(variables: Sequence[xr.Variable], dim: str) -> xr.Variable:
         owners = np.searchsorted(edges, index, "right") - 1
         parts = [
             _read(variables[i], selection | {dim: index[owners == i] - edges[i]})
-            for i in np.unique(owners)
+            for i in np.unique(owners).tolist()
         ]
         return np.concatenate(parts, list(sizes).index(dim))
 

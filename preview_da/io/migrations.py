@@ -56,7 +56,7 @@ def earlier_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
     return [unflatten_dict(kept, sep=".")]
 
 
-def restart_group(data: "xr.Dataset") -> "xr.Dataset":
+def restart_group(data: xr.Dataset) -> xr.Dataset:
     """The root of a restart file of any version. Version 1 held only the controller's state."""
     if data.attrs["format_version"] > 1:
         return data

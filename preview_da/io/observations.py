@@ -72,14 +72,14 @@ class Reports:
             return first
         return origin + domain.interval * float(self.frames(origin, domain)[0])
 
-    def where(self, kept: np.ndarray) -> "Reports":
+    def where(self, kept: np.ndarray) -> Reports:
         """With the entries of `times` at which `kept` is true. The others are not counted."""
         return replace(self, body=self.body.where(np.asarray(kept, bool)))
 
-    def _with(self, body: Rows | Grid, *omitted: Omitted) -> "Reports":
+    def _with(self, body: Rows | Grid, *omitted: Omitted) -> Reports:
         return replace(self, body=body, omitted=(*self.omitted, *omitted))
 
-    def without(self, dropped: np.ndarray, cause: str) -> "Reports":
+    def without(self, dropped: np.ndarray, cause: str) -> Reports:
         """Leaves out the entries of `times` at which `dropped` is true, and counts them.
 
         If most reports are then "too early", that is an InputError.
@@ -120,7 +120,7 @@ class Reports:
             parts.append(f"{count:,} {cause}" + (f" ({'; '.join(notes)})" if notes else ""))
         return ", ".join(parts)
 
-    def _checked(self, mostly: bool = True) -> "Reports":
+    def _checked(self, mostly: bool = True) -> Reports:
         """Refuses rows of which none are left or, with `mostly`, most are mistaken."""
         known = [each for each in self.omitted if isinstance(each, pd.DataFrame) and len(each)]
         if not isinstance(self.body, Rows) or (len(self.times) and not known):
@@ -140,7 +140,7 @@ class Reports:
             )
         return self
 
-    def screened(self, system: System, centre: Any, deviation: Any) -> "Reports":
+    def screened(self, system: System, centre: Any, deviation: Any) -> Reports:
         """Without missing codes, absurd values and stations on land, by each field's climate.
 
         Raises an InputError if a field seems to be in another unit, or most rows are mistaken.
@@ -154,7 +154,7 @@ class Reports:
         grid = self.body.screened(system, climate)
         return self._with(grid, cache(partial(grid.rows, CAUSES[1:])))
 
-    def thinned(self, origin: float, domain: Domain) -> "Reports":
+    def thinned(self, origin: float, domain: Domain) -> Reports:
         """With each station's report of a field that is nearest each frame, and not its others."""
         if isinstance(self.body, Rows):
             return self._with(*self.body.thinned(origin))
@@ -165,7 +165,7 @@ class Reports:
         """The fields that have a report with no stated error."""
         return tuple(self.body.domain.fields[i] for i in sorted(self.body.unstated()))
 
-    def with_errors(self, stds: Mapping[str, float]) -> "Reports":
+    def with_errors(self, stds: Mapping[str, float]) -> Reports:
         """With an error for those reports of each field that state none."""
         each = np.array([stds.get(field, np.nan) for field in self.body.domain.fields], "float64")
         return replace(self, body=self.body.with_errors(each))
@@ -218,7 +218,7 @@ class Reports:
         """The reports in use, in memory and with times as numbers, for a restart file."""
         return self.body.to_dataset().assign_attrs(samples=self.samples)
 
-    def after(self, pending: xr.Dataset, domain: Domain) -> "Reports":
+    def after(self, pending: xr.Dataset, domain: Domain) -> Reports:
         """Together with what an earlier run left `pending`. A report given again replaces it."""
         if not pending["time"].size:
             return self

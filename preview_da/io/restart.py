@@ -42,7 +42,7 @@ class Restart:
     identity: dict[str, Any]
     chosen: dict[str, Any]
     cycle: dict[str, Any] | None = None
-    before: "Restart | None" = None
+    before: Restart | None = None
     std: np.ndarray | None = None
 
 

@@ -108,7 +108,7 @@ class Rows:
     domain: Domain
 
     @classmethod
-    def of(cls, table: pd.DataFrame, domain: Domain) -> tuple["Rows", pd.DataFrame]:
+    def of(cls, table: pd.DataFrame, domain: Domain) -> tuple[Rows, pd.DataFrame]:
         """The rows with no `status`, each once, and the others."""
         good = table[table["status"] == ""]
         order = [good["time"], *_points(good, domain).T, good["field"]]
@@ -126,11 +126,11 @@ class Rows:
         """The time of each report."""
         return self.table["time"].to_numpy()
 
-    def where(self, kept: np.ndarray) -> "Rows":
+    def where(self, kept: np.ndarray) -> Rows:
         """With the reports at which `kept` is true."""
         return Rows(self.table[kept].reset_index(drop=True), self.domain)
 
-    def parted(self, status: np.ndarray) -> tuple["Rows", pd.DataFrame]:
+    def parted(self, status: np.ndarray) -> tuple[Rows, pd.DataFrame]:
         """The reports whose `status` is empty, and the others."""
         gone = status != ""
         return self.where(~gone), self.table[gone].assign(status=status[gone].astype(object))
@@ -139,7 +139,7 @@ class Rows:
         """All reports."""
         return self.table
 
-    def screened(self, system: System, climate: screening.Climate) -> tuple["Rows", pd.DataFrame]:
+    def screened(self, system: System, climate: screening.Climate) -> tuple[Rows, pd.DataFrame]:
         """The reports that are neither codes, nor absurd, nor on land, and the others."""
         table, domain = self.table, self.domain
         field, level, value, std, code = (
@@ -160,7 +160,7 @@ class Rows:
             status[i] = causes.first(verdicts | {causes.ON_LAND: land[i]})
         return self.parted(status)
 
-    def thinned(self, origin: float) -> tuple["Rows", pd.DataFrame]:
+    def thinned(self, origin: float) -> tuple[Rows, pd.DataFrame]:
         """Each station's reports at its time nearest each frame, and the others.
 
         A station is a position, or a name within one cell, so that a ship's track is kept. Each
@@ -179,12 +179,12 @@ class Rows:
         """The fields that have a report with no error."""
         return set(self.table["field"][self.table["std"].isna()])
 
-    def with_errors(self, stds: np.ndarray) -> "Rows":
+    def with_errors(self, stds: np.ndarray) -> Rows:
         """With `stds[field]` where no error is stated."""
         std = self.table["std"].fillna(pd.Series(stds[self.table["field"]], self.table.index))
         return Rows(self.table.assign(std=std), self.domain)
 
-    def replaced_by(self, later: "Rows") -> np.ndarray:
+    def replaced_by(self, later: Rows) -> np.ndarray:
         """Which reports `later` has again: of the same field, level, place and time."""
         both = pd.concat([self.table, later.table])
         moment = np.rint(both["time"].to_numpy() / self.domain.interval / TOLERANCE * 10)
@@ -275,7 +275,7 @@ class Rows:
         return data
 
     @classmethod
-    def from_dataset(cls, data: xr.Dataset, domain: Domain, source: str) -> "Rows":
+    def from_dataset(cls, data: xr.Dataset, domain: Domain, source: str) -> Rows:
         """The inverse of `to_dataset`. Older restart files name positions by their axes."""
         axes = position_columns(domain) if "position_0" in data else domain.dims
         positions = np.stack([data[name].values for name in axes], 1)

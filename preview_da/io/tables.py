@@ -40,7 +40,7 @@ class Table:
     lengths: np.ndarray
     separator: str
 
-    def rows(self, kept: Any) -> "Table":
+    def rows(self, kept: Any) -> Table:
         """With the rows that the mask or slice `kept` picks."""
         return replace(self, cells=self.cells[kept], lengths=self.lengths[kept])
 

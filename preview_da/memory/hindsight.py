@@ -50,7 +50,7 @@ class Hindsight(NamedTuple):
     ring: Entry
 
     @classmethod
-    def of(cls, entry: Entry, slots: int) -> "Hindsight":
+    def of(cls, entry: Entry, slots: int) -> Hindsight:
         """With the same in every slot."""
         return cls(jax.tree.map(lambda x: jnp.stack([x] * slots), entry))
 
@@ -83,7 +83,7 @@ class Hindsight(NamedTuple):
         with jax.default_matmul_precision("highest"):
             return mixing @ lesson.mixing, weights + mixing @ lesson.weights
 
-    def moved_on(self, sums: tuple[Array, Array], trails: Trail, newest: Entry) -> "Hindsight":
+    def moved_on(self, sums: tuple[Array, Array], trails: Trail, newest: Entry) -> Hindsight:
         """With those `sums` and `trails`, and with `newest` in the oldest one's place."""
         lessons = self.ring.lesson._replace(mixing=sums[0], weights=sums[1])
         ring, slot = (

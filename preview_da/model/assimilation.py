@@ -46,7 +46,7 @@ class Frame(NamedTuple):
     std: np.ndarray | None
 
     @classmethod
-    def of(cls, chunk: Result, row: int) -> "Frame":
+    def of(cls, chunk: Result, row: int) -> Frame:
         """Copied, so that the chunk can be freed."""
         std = chunk.diagnostics.get("std")
         return cls(chunk.states[:, :, row].copy(), None if std is None else std[:, :, row].copy())
@@ -60,7 +60,7 @@ class Files(NamedTuple):
     table: Any = None
     figure: Any = None
 
-    def checked(self, inputs: list[Path]) -> "Files":
+    def checked(self, inputs: list[Path]) -> Files:
         """As paths, of which none is an input or another of them."""
         paths: dict[str, Path] = {}
         for role, path in reversed(self._asdict().items()):

@@ -21,7 +21,7 @@ class Diagnosis(NamedTuple):
     @classmethod
     def of(
         cls, diagnostics: dict[str, np.ndarray], before: tracking.Streaks, start: int, frames: int
-    ) -> "Diagnosis":
+    ) -> Diagnosis:
         """From `diagnostics[name][sample, member, frame]`, of which there may be none."""
         off_track = arrived = pulls = np.zeros((len(before.frames), frames), bool)
         if diagnostics:

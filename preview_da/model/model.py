@@ -61,7 +61,7 @@ class Model:
         workdir: str | Path | None = None,
         forecaster: Transition | Sampler | None = None,
         progress: bool = False,
-    ) -> "Model":
+    ) -> Model:
         """A model that is yet to `train`, unless `workdir` or the package has weights that fit.
 
         The arguments are those of `preview_da.train`.
@@ -94,7 +94,7 @@ class Model:
         """Its forecaster, for the functional core."""
         return self.stages.forecaster().backbone(**self.settings.sampler.to_dict())
 
-    def changed(self, settings: Changes) -> "Model":
+    def changed(self, settings: Changes) -> Model:
         """The same source and workdir under other settings. It keeps the weights that still fit."""
         return Model(replace(self.stages, settings=_changed(self.settings, settings)))
 
@@ -106,8 +106,8 @@ class Model:
         trial: Trial = Trial(),  # noqa: B008
         checkpoint_every: int = Schedule.save_every,
         label: str = "",
-        start: "Model | None" = None,
-    ) -> "Model":
+        start: Model | None = None,
+    ) -> Model:
         """Trains those of `stages` that it lacks, and returns itself.
 
         They are `forecaster`, `controller`, `covariance` (OI and 4D-Var, under the observations of
@@ -214,13 +214,13 @@ class Model:
 
         return draw_states(self.stages, Run("none", members, seed), self._drawing(choices), output)
 
-    def evaluate(self, trial: Trial = Trial(), **run: Any) -> "Evaluation":  # noqa: B008
+    def evaluate(self, trial: Trial = Trial(), **run: Any) -> Evaluation:  # noqa: B008
         """A twin experiment on test trajectories. `run` holds fields of `Run`."""
         from preview_da.model.evaluation import evaluate
 
         return evaluate(self.stages.for_testing(), _run(**run), trial)
 
-    def assess(self, stations: int | None = None, seed: int = Run.seed) -> "Assessment":
+    def assess(self, stations: int | None = None, seed: int = Run.seed) -> Assessment:
         """An honest table, from the held-out end of the record.
 
         It sets forecasts against climatology and persistence, and analyses from random `stations`
@@ -255,7 +255,7 @@ class Model:
             fewer,
         )
 
-    def score_flow(self, trial: Trial = Trial(), seed: int = Run.seed) -> "FlowScores":  # noqa: B008
+    def score_flow(self, trial: Trial = Trial(), seed: int = Run.seed) -> FlowScores:  # noqa: B008
         """True states, against which `run(choices)` of the result scores the flow's draws."""
         from preview_da.model.flow_scores import FlowScores
 

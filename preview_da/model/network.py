@@ -38,7 +38,7 @@ class Network(NamedTuple):
     noise: float
 
     @classmethod
-    def of(cls, seen: Seen, stages: Stages) -> "Network":
+    def of(cls, seen: Seen, stages: Stages) -> Network:
         """From the first frames in which anything is seen."""
         stream = next(each for each in seen if each.arrived.any())
         arrivals, domain = np.flatnonzero(stream.arrived), stages.system.domain
@@ -50,7 +50,7 @@ class Network(NamedTuple):
         return cls(float(spacing), float(arrivals[-1] + 1) / len(arrivals), float(np.median(noise)))
 
     @classmethod
-    def named(cls, label: str, stages: Stages) -> "Network":
+    def named(cls, label: str, stages: Stages) -> Network:
         """From a `Trial.label`."""
         name, _, noise = label.partition("_noise")
         task, ndim = Task.named(name), len(stages.system.domain.shape)
@@ -58,7 +58,7 @@ class Network(NamedTuple):
         deviation = float(np.median(np.asarray(stages.climate().deviation)))
         return cls(task.spacing * task.share ** (-1 / ndim), gap, float(noise or 0) / deviation)
 
-    def distance(self, other: "Network") -> float:
+    def distance(self, other: Network) -> float:
         """Between the logarithms. The gap counts half, since errors grow slowly over it."""
         ours, theirs = (np.log([x.spacing, x.gap**0.5, x.noise + EXACT]) for x in (self, other))
         return float(np.linalg.norm(ours - theirs))

@@ -128,7 +128,7 @@ class Simulation(Source):
             ]
         parts = [np.ravel(part).astype("float64") for part in parts if np.size(part)]
         sizes = [np.abs(part).max() or 1.0 for part in parts]
-        return np.concatenate([np.log(sizes), *map(np.divide, parts, sizes)])
+        return np.concatenate([np.log(sizes), *map(np.divide, parts, sizes, strict=True)])
 
     def files(self, request: Request) -> list[Path]:
         """Simulates those trajectories that `request.folder` lacks, and gives the paths of all."""
@@ -204,7 +204,7 @@ class Record(Source):
         return self.dataset.spans(splits or SPLITS)
 
     @classmethod
-    def described_by(cls, data: Any, system: Mapping[str, str], snapshots: bool) -> "Record":
+    def described_by(cls, data: Any, system: Mapping[str, str], snapshots: bool) -> Record:
         """From the `system` of an identity or a config, whose names are joined by commas."""
         roles = (
             tuple(filter(None, system.get(role, "").split(","))) for role in ("forcings", "static")

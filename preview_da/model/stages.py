@@ -247,7 +247,7 @@ class Stages:
             self._loaded["is_empirical"] = may_be and bool(self.fitting("empirical"))
         return self._loaded["is_empirical"]
 
-    def for_testing(self) -> "Stages":
+    def for_testing(self) -> Stages:
         """With weights that saw only the training split, and with the record's forcings."""
         if not self.is_empirical or self.testing:
             return self
@@ -260,7 +260,7 @@ class Stages:
         span = self.source.spans()[0]
         return stages.forced(span.forcings, span.start) if span.forcings.shape[-1] else stages
 
-    def forced(self, forcings: np.ndarray, time: float) -> "Stages":
+    def forced(self, forcings: np.ndarray, time: float) -> Stages:
         """With `forcings[frame, *grid, forcing]` from the frame at `time` on."""
         stages, kind = replace(self), "held_out" if self.testing else "empirical"
         model: Any = self.forecaster()

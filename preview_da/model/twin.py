@@ -24,7 +24,7 @@ class Twin(NamedTuple):
     seen: list[Observations]
     times: np.ndarray
 
-    def head(self, count: int) -> "Twin":
+    def head(self, count: int) -> Twin:
         """The first `count` trajectories."""
         return Twin(*(part[:count] for part in self))  # type: ignore[arg-type]
 

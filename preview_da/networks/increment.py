@@ -117,7 +117,8 @@ class Patterns(nn.Module):
         channels = jnp.concatenate([state / 4, *_slopes(state, basis.periodic)], -1)
         patterns = 0.15 * film(Dense(self.patterns * self.fields)(4 * channels), embedding)
         patterns = jnp.moveaxis(patterns, -1, 0).reshape(-1, self.fields, *basis.shape)
-        waves, frequencies = zip(*map(_waves, basis.shape, basis.periodic), strict=True)
+        axes = map(_waves, basis.shape, basis.periodic, strict=True)
+        waves, frequencies = zip(*axes, strict=True)
         spectrum, deviations = self._filter(), self._deviations(frequencies, embedding)
 
         def spread(v: Array) -> Array:

@@ -39,11 +39,11 @@ class Tally(NamedTuple):
     weight: Array
 
     @classmethod
-    def empty(cls, keys: int, columns: int) -> "Tally":
+    def empty(cls, keys: int, columns: int) -> Tally:
         """With no weight."""
         return cls(jnp.zeros((keys, columns)), jnp.zeros(keys))
 
-    def added(self, keys: Array, weights: Array, values: Array, most: Array | float) -> "Tally":
+    def added(self, keys: Array, weights: Array, values: Array, most: Array | float) -> Tally:
         """With `values[report, column]`. The past gives way, so that no weight exceeds `most`."""
         new = jax.ops.segment_sum(weights, keys, len(self.weight))
         sums = jax.ops.segment_sum(weights[:, None] * values, keys, len(self.weight))
@@ -77,7 +77,7 @@ class Departures(NamedTuple):
     share: Array
 
     @classmethod
-    def of(cls, arrival: Observations, before: Array, after: Array, share: Array) -> "Departures":
+    def of(cls, arrival: Observations, before: Array, after: Array, share: Array) -> Departures:
         """From the states `before` and `after` the analysis of `arrival`."""
         return cls(arrival.mask, arrival.innovation(before), arrival.innovation(after), share)
 
@@ -107,7 +107,7 @@ class Credibility(NamedTuple):
     scatter: Tally
 
     @classmethod
-    def as_stated(cls, shape: tuple[int, ...]) -> "Credibility":
+    def as_stated(cls, shape: tuple[int, ...]) -> Credibility:
         """Before any report of a state of that `shape`."""
         stations = min(int(np.prod(shape)) * STATIONS_A_CELL, MOST_STATIONS)
         return cls(Tally.empty(shape[-1], 2), Tally.empty(stations, 3), Tally.empty(shape[-1], 1))
@@ -119,7 +119,7 @@ class Credibility(NamedTuple):
         bounds = 1 / MOST_FACTOR, MOST_FACTOR
         return of_field.max(1).clip(*bounds), of_station.max(1).clip(*bounds)
 
-    def overturns(self, earlier: "Credibility") -> Array:
+    def overturns(self, earlier: Credibility) -> Array:
         """Whether some field's errors are far larger than they seemed `earlier`."""
         fields = jnp.arange(len(self.fields.weight))
         now, then = (
@@ -134,7 +134,7 @@ class Credibility(NamedTuple):
         odds = np.log(BIASED / (1 - BIASED)) + evidence - jnp.log1p(count * BIAS_SIZE**2) / 2
         return jax.nn.sigmoid(odds) * believed * mean
 
-    def judged(self, arrival: Observations, x: Array) -> "Judged":
+    def judged(self, arrival: Observations, x: Array) -> Judged:
         """`arrival` as it deserves to be used, for a state like the forecast `x`."""
         keys = keys_of(arrival, x.shape)
         stated = jnp.where(arrival.mask, arrival.noise_std, 0).ravel()

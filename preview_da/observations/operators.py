@@ -49,7 +49,7 @@ class Taps(NamedTuple):
         np.add.at(matrix, (np.arange(len(matrix))[:, None], self.cells), self.weights)
         return matrix
 
-    def widened(self, taps: int) -> "Taps":
+    def widened(self, taps: int) -> Taps:
         """With that many taps, of which the new ones weigh nothing."""
         widths = [(0, 0), (0, taps - self.cells.shape[1])]
         return Taps(np.pad(self.cells, widths, "edge"), np.pad(self.weights, widths))

@@ -58,15 +58,15 @@ class Observations:
         """The positions of the values, from `places` or else `positions`. It may be None."""
         return self.positions if self.places is None else self.places.get("positions")
 
-    def map(self, f: Callable[[Any], Any]) -> "Observations":
+    def map(self, f: Callable[[Any], Any]) -> Observations:
         """Applies `f` to the arrays that have a time axis."""
         timed = {name: getattr(self, name) for name in ("values", "mask", "noise_std", "places")}
         return replace(self, **jax.tree.map(f, timed))
 
-    def __getitem__(self, index: Any) -> "Observations":
+    def __getitem__(self, index: Any) -> Observations:
         return self.map(lambda rows: rows[index])
 
-    def padded(self, frames: int) -> "Observations":
+    def padded(self, frames: int) -> Observations:
         """With that many more frames, in which nothing arrives."""
 
         def pad(rows: Any) -> Any:
@@ -94,7 +94,7 @@ class Observations:
         squares = self.innovations(states).reshape(self.frames, -1) ** 2
         return squares.sum(1) / jnp.maximum(self.mask.reshape(self.frames, -1).sum(1), 1)
 
-    def only(self, frames: Array) -> "Observations":
+    def only(self, frames: Array) -> Observations:
         """Without the arrivals at which `frames` is false."""
         return replace(self, mask=self.mask & frames.reshape(-1, *(1,) * (self.mask.ndim - 1)))
 

@@ -1,8 +1,10 @@
 """The named observing patterns of twin experiments."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
+from jax.tree_util import Partial
 
 from preview_da.errors import InputError
 from preview_da.observations.operators import apply_along_axes, averaging, selection
@@ -22,7 +24,7 @@ class Task:
     share: float = 1.0
 
     @classmethod
-    def named(cls, name: str) -> "Task":
+    def named(cls, name: str) -> Task:
         """`downsample_xN`: block means at each frame. `masked_sN`: points at each fourth frame.
 
         `scattered`: 5% of the values, at gaps of 1 to 6 frames.
@@ -82,7 +84,7 @@ class Task:
         """Whether every arrival has exactly this task's geometry, at whatever time."""
         if observations.places is not None:
             return False
-        theirs = list(observations.operator.args[0])
+        theirs = list(cast(Partial, observations.operator).args[0])
         ours = self.matrices(tuple(matrix.shape[1] for matrix in theirs))
         complete = np.ones((1, *map(len, ours), 1))
         coverage = apply_along_axes([m.T for m in theirs], observations.mask[observations.arrived])

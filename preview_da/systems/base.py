@@ -214,7 +214,7 @@ class Domain:
         """Its geometry's modes."""
         return self.geometry.basis
 
-    def coarsened(self, factor: int) -> "Domain":
+    def coarsened(self, factor: int) -> Domain:
         """The grid of the means over blocks of `factor` cells."""
         centres = (np.add(self.origin, np.multiply(self.spacing, (factor - 1) / 2))).tolist()
         shape, spacing = (n // factor for n in self.shape), (h * factor for h in self.spacing)

@@ -18,7 +18,7 @@ def is_built_in(name: str) -> bool:
     return name in spellings and module.isidentifier()
 
 
-def make_system(name: str, **settings: Any) -> "System":
+def make_system(name: str, **settings: Any) -> System:
     """Calls the function `name`: "package.module:function", or a module of this folder."""
     if isinstance(size := settings.get("size"), int) and not 1 <= size <= MAX_SIZE:
         raise InputError(f"system.size must lie between 1 and {MAX_SIZE}, not {size}")

@@ -59,7 +59,7 @@ def patches_of(data: Trajectories, system: System, shape: tuple[int, ...]) -> li
     for trajectory in data:
         for centre in rng.choice(valid, PLACES):
             corner = (centre - np.array(shape) // 2).clip(0, grid - shape)
-            cells = tuple(map(slice, corner.tolist(), (corner + shape).tolist()))
+            cells = tuple(map(slice, corner.tolist(), (corner + shape).tolist(), strict=True))
             maps = Maps(*(None if x is None else x[cells] for x in (system.static, system.valid)))
             patches.append(Patch(trajectory, cells, maps))
     return patches

@@ -29,7 +29,7 @@ class Shards:
     together: bool = False
 
     @classmethod
-    def over_all_devices(cls, batch: int, together: bool = False) -> "Shards":
+    def over_all_devices(cls, batch: int, together: bool = False) -> Shards:
         """A batch of that size, split over the devices that can share it."""
         devices = sorted(jax.devices(), key=lambda device: device.process_index)
         if jax.process_count() == 1:  # More devices would not shorten anyone's share.

@@ -36,7 +36,7 @@ class Globe(NamedTuple):
     fields: int
 
     @classmethod
-    def of(cls, system: System) -> "Globe | None":
+    def of(cls, system: System) -> Globe | None:
         """None unless the grid circles the globe, has no gaps, and is small enough."""
         domain = system.domain
         if not (domain.circles_globe and domain.geometry.sphere) or system.valid is not None:

@@ -26,7 +26,7 @@ def _split(blocks: Blocks, x: Array) -> list[Array]:
 
 def times(blocks: Blocks, matrix: Array) -> Array:
     """`blocks` times `matrix[rank, column]`."""
-    return jnp.concatenate(list(map(dot, blocks, _split(blocks, matrix))))
+    return jnp.concatenate(list(map(dot, blocks, _split(blocks, matrix), strict=True)))
 
 
 @flax.struct.dataclass
