@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from preview_da.systems.base import Domain, System
 IN_MEMORY = "the reports"
 PENDING = "the restart file"
 # Rows that are left out. Those of a grid are read only if they are asked for.
-Omitted: TypeAlias = pd.DataFrame | Callable[[], pd.DataFrame]
+type Omitted = pd.DataFrame | Callable[[], pd.DataFrame]
 
 
 def _same_grid(layers: Sequence[Layer]) -> bool:

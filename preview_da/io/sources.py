@@ -4,16 +4,15 @@ import glob
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 import xarray as xr
 
 from preview_da.errors import InputError
 
-Item: TypeAlias = Path | xr.Dataset | pd.DataFrame
-Single: TypeAlias = str | PathLike | xr.Dataset | xr.DataArray | pd.DataFrame
-Source: TypeAlias = Single | Sequence[Single]
+type Item = Path | xr.Dataset | pd.DataFrame
+type Single = str | PathLike | xr.Dataset | xr.DataArray | pd.DataFrame
+type Source = Single | Sequence[Single]
 NAMED = 3  # A message names at most this many files.
 
 
