@@ -21,6 +21,9 @@ LIMITS = {"frames": 10**7, "samples": 10**6, "cells": 2**22}
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
 ARRAY_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr", *GRIB_SUFFIXES)
 _OPENED: ContextVar[ExitStack | None] = ContextVar("opened", default=None)
+# Under its default lock, xarray reuses any open handle of that path, even one of a file that has
+# since been replaced. h5py has a lock of its own.
+HDF5: dict[str, Any] = {"engine": "h5netcdf", "lock": False}
 
 
 @contextmanager
@@ -56,7 +59,9 @@ def holds_arrays(path: Path) -> bool:
 def require(module: str, extra: str, path: Path) -> None:
     """Refuses a file whose format needs an extra that is not installed."""
     if find_spec(module) is None:
-        raise InputError(f"{path} needs {module}: pip install 'preview-da[{extra}]'")
+        raise InputError(
+            f"{path} needs {module}: in the checkout, pip install '.[{extra}]'"
+        )
 
 
 def _backend(path: Path) -> dict[str, Any]:
@@ -69,9 +74,7 @@ def _backend(path: Path) -> dict[str, Any]:
     if start == b"CDF\x05":
         require("netCDF4", "netcdf4", path)
         return {"engine": "netcdf4"}
-    return (
-        {"engine": "h5netcdf", "phony_dims": "sort"} if h5py.is_hdf5(path) else {"engine": "scipy"}
-    )
+    return HDF5 | {"phony_dims": "sort"} if h5py.is_hdf5(path) else {"engine": "scipy"}
 
 
 def check_size(sizes: Mapping[Any, int], source: Path | str) -> None:

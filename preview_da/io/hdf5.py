@@ -10,14 +10,14 @@ import xarray as xr
 
 from preview_da.errors import InputError
 from preview_da.io import lazy
-from preview_da.io.formats import check_size, closed_later
+from preview_da.io.formats import HDF5, check_size, closed_later
 
 STATIC = "preview_da_static"  # Marks a variable as a map that all trajectories share.
 PERIODIC = "preview_da_periodic"  # On a coordinate: whether the file says that its axis wraps.
 
 
 def _lazy(path: Path, group: str | None, name: str, dims: tuple[str, ...]) -> xr.Variable:
-    data = xr.open_dataset(path, engine="h5netcdf", group=group, phony_dims="sort", cache=False)
+    data = xr.open_dataset(path, group=group, phony_dims="sort", cache=False, **HDF5)
     variable = closed_later(data).variables[name].copy(deep=False)
     variable.dims = dims
     check_size(variable.sizes, path)

@@ -12,6 +12,7 @@ from preview_da import __version__
 from preview_da.errors import InputError
 from preview_da.io import migrations
 from preview_da.io.files import atomic_hdf5
+from preview_da.io.formats import HDF5
 
 FORMAT_VERSION = 2
 NOTES = ("identity", "chosen", "cycle")
@@ -91,7 +92,7 @@ def write_restart(path: Path, restart: Restart) -> None:
 
 def _read_group(path: Path, group: str) -> Restart:
     def load(name: str) -> xr.Dataset:
-        return xr.load_dataset(path, group=name or None, engine="h5netcdf", decode_times=False)
+        return xr.load_dataset(path, group=name or None, decode_times=False, **HDF5)
 
     data = load(group)
     if data.attrs["format_version"] > FORMAT_VERSION:

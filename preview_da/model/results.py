@@ -15,6 +15,7 @@ from preview_da import __version__
 from preview_da.assimilation.runner import Result
 from preview_da.errors import InputError
 from preview_da.io.files import output_path
+from preview_da.io.formats import HDF5
 from preview_da.io.writing import state_file
 from preview_da.model.sources import mark
 from preview_da.model.stages import Stages
@@ -120,7 +121,7 @@ class Output:
         if self.path is None:
             return xr.load_dataset(self.target, engine="h5netcdf")
         wait_for_all()
-        return xr.open_dataset(self.path, engine="h5netcdf")
+        return xr.open_dataset(self.path, **HDF5)
 
 
 def for_each_member(first: np.ndarray, members: int) -> np.ndarray:

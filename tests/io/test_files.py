@@ -3,6 +3,8 @@ import pytest
 import xarray as xr
 
 from preview_da.errors import InputError
+from preview_da.io.files import atomic
+from preview_da.io.formats import open_file
 from preview_da.io.observations import open_reports
 from preview_da.io.states import read_states
 from preview_da.io.writing import to_dataset
@@ -117,3 +119,12 @@ def test_bad_first_frames_are_refused_with_the_cause(tmp_path):
     (tmp_path / "file.nc").write_text("time,x,y")
     with pytest.raises(InputError, match="not a readable NetCDF"):
         read_states(tmp_path / "file.nc", SYSTEM)
+
+
+def test_a_replaced_file_is_read_afresh_while_the_old_one_is_open(tmp_path):
+    path, opened = tmp_path / "a.nc", []
+    for value in 1.0, 2.0:
+        with atomic(path) as partial:
+            xr.Dataset({"u": ("x", [value])}).to_netcdf(partial, engine="h5netcdf")
+        opened.append(open_file(path))
+        assert opened[-1].u.item() == value
