@@ -112,7 +112,7 @@ class Clock:
         """The seconds at which the months with these whole numbers begin."""
         months = np.nan_to_num(months).astype(int)
         if self.calendar == "standard":
-            return self._seconds(EPOCH.astype("datetime64[M]") + months)
+            return self._seconds(EPOCH.astype("datetime64[M]") + months.astype("timedelta64[M]"))
         distinct, index = np.unique(months, return_inverse=True)
         dates = [self.date(EPOCH_YEAR + month // 12, month % 12 + 1, 1) for month in distinct]
         return self._seconds(np.array(dates, object))[index].reshape(months.shape)
