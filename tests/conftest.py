@@ -19,7 +19,7 @@ settings.load_profile("quick")
 def pytest_configure(config):
     """Parallel workers inherit these: one BLAS thread, and programs compiled fast and once."""
     quick = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
-    os.environ.setdefault("XLA_FLAGS", quick)
+    os.environ.setdefault("XLA_FLAGS", f"{quick} --xla_cpu_opt_preset=FAST_COMPILE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache/jax"))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])

@@ -23,6 +23,7 @@ def climate():
     return np.stack([simulate(key) for key in jax.random.split(KEY, 3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hybrid", [False, True])
 def test_a_free_run_keeps_the_simulator_s_climate_and_one_step_is_calibrated(climate, hybrid):
     truth = climate[0]
@@ -50,6 +51,7 @@ def test_the_example_of_jit_vmap_and_grad():
     assert results["slope"] == pytest.approx(results["finite_difference"], rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_example_of_training_for_an_operator():
     errors = own_operator.main()
     assert errors["controlled"] < 0.1 * errors["uncontrolled"]

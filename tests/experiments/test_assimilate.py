@@ -118,10 +118,10 @@ def test_members_spread_as_far_as_they_err(run, flow):
     spread = np.sqrt(output[["u", "v"]].var("member", ddof=1).to_dataarray().mean() * 7 / 6)
     assert float(spread) == pytest.approx(rmsd(output.mean("member"), flow, 0), rel=0.3)
     assert output.withheld_count == pytest.approx(0.1 * 8 * 512, rel=0.15)
-    assert output.withheld_noise < output.withheld_rms < 1.25 * output.withheld_noise
+    assert output.withheld_rms == pytest.approx(output.withheld_noise, rel=0.1)
 
 
-@pytest.mark.parametrize("table", [False, True])
+@pytest.mark.parametrize("table", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_cycles_with_a_late_report_equal_one_run(run, flow, table):
     # Frame 12's eastern half comes late. Of the final frames, only frame 6 had it in view.
     seen, members = masked(flow, 0.1, every=2)[{"time": slice(10)}], f"--config.members={2 - table}"

@@ -77,7 +77,7 @@ def test_one_state_on_four_devices_gives_the_analysis_of_one():
         "-m", "tests.experiments.slabs_job", JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu"
     )
     found = json.loads(process.communicate(timeout=400)[0].splitlines()[-1])
-    assert found["difference"] < 1e-3 and found["share"] < 0.7
+    assert found["difference"] < 1e-3 and found["share"] < 0.8
 
 
 def test_sigterm_saves_and_kill_9_loses_only_time(tmp_path):

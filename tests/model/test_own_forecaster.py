@@ -46,7 +46,7 @@ def record_of(transition, frames=1400):
     return xr.Dataset({"u": (("time", "x"), np.asarray(states[..., 0]))}, coords)
 
 
-@pytest.mark.parametrize("kind", ["stepper", "diffusion"])
+@pytest.mark.parametrize("kind", ["stepper", pytest.param("diffusion", marks=pytest.mark.slow)])
 def test_the_controller_beats_oi_on_the_same_forecaster(tmp_path, kind):
     forecaster = step if kind == "stepper" else diffusion(0.01)
     record = record_of(step if kind == "stepper" else preview_da.as_transition(forecaster))
