@@ -5,3 +5,4 @@ from ml_collections import ConfigDict
 
 def configure(config: ConfigDict) -> None:
     config.task = "downsample_x4"
+    config.test.count = 2  # Simulating them is most of a first run.
