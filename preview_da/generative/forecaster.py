@@ -17,6 +17,8 @@ from preview_da.generative.sampler import Sampler
 from preview_da.settings.training import Architecture, Sampling
 from preview_da.systems.base import System
 
+MOST_SPECTRAL = 6  # Fields. That core's cost grows with their cube.
+
 
 @flax.struct.dataclass
 class Forecaster:
@@ -77,7 +79,8 @@ def resolved(architecture: Architecture, system: System) -> Architecture:
     if architecture.core != "auto":
         return architecture
     uniform = all(system.domain.periodic) and system.valid is None
-    return replace(architecture, core="spectral" if uniform else "persistence")
+    is_spectral = uniform and len(system.domain.fields) <= MOST_SPECTRAL
+    return replace(architecture, core="spectral" if is_spectral else "persistence")
 
 
 def init_forecaster(key: Array, system: System, architecture: Architecture) -> Forecaster:

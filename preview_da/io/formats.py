@@ -59,9 +59,7 @@ def holds_arrays(path: Path) -> bool:
 def require(module: str, extra: str, path: Path) -> None:
     """Refuses a file whose format needs an extra that is not installed."""
     if find_spec(module) is None:
-        raise InputError(
-            f"{path} needs {module}: in the checkout, pip install '.[{extra}]'"
-        )
+        raise InputError(f"{path} needs {module}: in the checkout, pip install '.[{extra}]'")
 
 
 def _backend(path: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from preview_da.basis import Basis
 from preview_da.errors import InputError
 from preview_da.generative.backbone import Forecasting, Scales
 from preview_da.generative.flow import Flow, FlowDesign, init_flow
-from preview_da.generative.forecaster import Forecaster, resolved
+from preview_da.generative.forecaster import Forecaster
 from preview_da.generative.given import Dynamics, Given
 from preview_da.generative.window import WindowDesign, WindowModel, init_window_model
 from preview_da.io.weights import SHIPPED, WeightFile, digest, weights_in
@@ -43,7 +43,10 @@ def load_forecaster(file: WeightFile, system: System) -> Any:
     scales = Scales(**stored["scales"])
     if scales.centre.shape != (len(system.domain.fields),):
         raise InputError(f"{file.path} holds the weights of another network")
-    return Forecaster(stored["params"], scales, system, resolved(architecture, system))
+    if architecture.core == "auto":
+        core = "spectral" if "core" in stored["params"] else "persistence"
+        architecture = architecture.changed({"core": core})
+    return Forecaster(stored["params"], scales, system, architecture)
 
 
 def load_controller(file: WeightFile, forecaster: Forecasting) -> Controller:

@@ -121,8 +121,11 @@ class Trainer:
             return measure_forecaster(dynamics, self.data)
         steps = {name: x for name, x in vars(section).items() if isinstance(x, Schedule)}
         recipe = replace(section, **{name: self._schedule(x) for name, x in steps.items()})  # type: ignore[arg-type]
-        inputs = self.data, self.validation, monitors
-        return train_forecaster(self.stages.system, section.architecture, recipe, *inputs)
+        inputs, architecture = (self.data, self.validation, monitors), section.architecture
+        folders = self._folders("forecaster", self.stages.wanted("forecaster"))
+        if any((folder / "core").exists() for folder in folders):  # It resumes what was chosen.
+            architecture = replace(architecture, core="spectral")
+        return train_forecaster(self.stages.system, architecture, recipe, *inputs)
 
     def _given_forecaster(self) -> None:
         stages, x = self.stages, np.asarray(self.data[0][:1][0])

@@ -72,8 +72,8 @@ class Architecture(Section):
     exact         the system's own simulator is the forecaster, and nothing is trained
     persistence   the current state
     empirical     another forecaster altogether: see `EmpiricalSettings`
-    auto          spectral on a periodic grid without land. Otherwise persistence or, for a record,
-                  empirical if that does as well on validation data
+    auto          spectral for a few fields on a periodic grid without land. Otherwise persistence
+                  or, for a record, empirical if that does as well on validation data
     none          no mean forecast at all: DDIM samples the whole state
 
     The `process` samples the residual: `ddim` from white noise, `spectrum_ddim` from noise of the

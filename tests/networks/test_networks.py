@@ -1,3 +1,6 @@
+from dataclasses import replace
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,9 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preview_da.basis import Basis
+from preview_da.generative.forecaster import Architecture, init_forecaster, resolved
+from preview_da.io.models import load_forecaster
+from preview_da.io.weights import pack
 from preview_da.networks.convolution import for_cpu, native
 from preview_da.networks.increment import Patterns
 from preview_da.networks.unet import UNet, fold, unfold
+from preview_da.systems.base import Domain, System
 from tests.gaussians import posterior
 
 
@@ -67,3 +74,14 @@ def test_the_increment_is_the_kalman_update_under_its_own_covariance(basis):
     expected = posterior(np.zeros(size), covariance, innovation, seen, 0.5)[0]
     assert abs(expected).max() > 0.05
     np.testing.assert_allclose(increment, expected, atol=1e-3)
+
+
+def test_many_fields_get_no_spectral_core_unless_their_weights_have_one():
+    system = System(Domain(tuple("abcdefg"), (8,), (0,), (1,), (True,), 1.0))
+    auto = Architecture("auto", widths=(4,), blocks=0, denoiser_widths=(4,), denoiser_blocks=0)
+    assert resolved(auto, system).core == "persistence"
+    spectral = replace(auto, core="spectral")
+    shapes = jax.eval_shape(lambda: init_forecaster(jax.random.key(0), system, spectral))
+    stored = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    file = pack(Path("a"), stored, "forecaster", {"forecaster": {"architecture": auto.to_dict()}})
+    assert load_forecaster(file, system).architecture == spectral
