@@ -9,7 +9,6 @@ settings on these very trajectories, which favours it.
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from experiments.job import Job
@@ -66,10 +65,10 @@ def scores(result: Result, truth: np.ndarray, where: slice = np.s_[:]) -> dict[s
     return row | {"ms a frame": 1000 * result.sampling_seconds / len(truth) / FRAMES}
 
 
-def main(workdir: str, count: str = "2") -> None:
+def main(workdir: str, count: str = "4") -> None:
     stages, rows = Job("general", [], Path(workdir)).model.stages, []
     first, truth, *_ = twin(stages, Trial(count=int(count), frames=FRAMES), 0)
-    print(hardware(), jax.__version__)
+    print(hardware())
 
     def show(observations: str, method: str, row: dict[str, float]) -> None:
         rows.append({"observations": observations, "method": method})
