@@ -74,25 +74,27 @@ class Plan(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of an arrival: its frame's `entry`, the `sums` of earlier frames, and what reports it had."""
+    """Of an arrival: its frame's `entry`, the `sums` of earlier frames, and what reports it had.
+
+    It is `due` if the arrival is still to be analysed, or to be analysed again.
+    """
 
     entry: Entry
     sums: tuple[Array, Array]
     credibility: Any
     findings: dict[str, Array]
+    due: Array
 
 
-def _settled(analysed: Callable[[Any], Outcome], unseen: Outcome, arrived: Array) -> Outcome:
+def _settled(analysed: Callable[[Any], Outcome], unseen: Outcome) -> Outcome:
     """An analysis that shows its reports to be far worse than was believed is made again."""
+
+    def attempt(_: Any, last: Outcome) -> Outcome:
+        return branch(last.due, lambda: analysed(last.credibility), lambda: last)
+
     if unseen.credibility is None:
-        return branch(arrived, lambda: analysed(None), lambda: unseen)
-
-    def attempt(_: Array, earlier: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
-        last, is_due = earlier
-        outcome = branch(is_due, lambda: analysed(last.credibility), lambda: last)
-        return outcome, outcome.credibility.overturns(last.credibility)
-
-    return jax.lax.fori_loop(0, ATTEMPTS, attempt, (unseen, arrived))[0]
+        return attempt(0, unseen)
+    return jax.lax.fori_loop(0, ATTEMPTS, attempt, unseen)
 
 
 @dataclass(frozen=True)
@@ -129,8 +131,8 @@ class Remembering:
 
     def _analysed(
         self, forecast: Belief, credibility: Any, stated: Observations
-    ) -> tuple[Entry, Any, dict[str, Array]]:
-        """The newest belief after an arrival, the reports' credibility, and its findings."""
+    ) -> tuple[Entry, Any, dict[str, Array], Array]:
+        """The newest belief after an arrival, and the last three fields of its `Outcome`."""
         steps = self.filter
         learns = credibility is not None and stated.where is not None
         judged = credibility.judged(stated, jax.lax.stop_gradient(forecast.x)) if learns else None
@@ -140,11 +142,12 @@ class Remembering:
         verdict = self._verdict(stated, steps.variance(forecast.modes), forecast.x, lesson.std)
         entry = self._entry(belief, lesson, verdict)
         if not judged:
-            return entry, credibility, findings_of_nothing(stated)
+            return entry, credibility, findings_of_nothing(stated), jnp.array(False)
         variance = seen.arrival.noise_std**2
         share = variance / (variance + steps.expected(forecast, seen))
         credibility = judged.learned(Departures.of(seen.arrival, forecast.x, belief.x, share))
-        return entry, credibility, judged.findings
+        overturned = judged.is_overturned(credibility.judged(stated, forecast.x))
+        return entry, credibility, judged.findings, overturned
 
     def _advance(
         self, memory: Recollection, arrival: Observations, mean: Array | None
@@ -154,21 +157,22 @@ class Remembering:
         nothing = steps.no_lesson(forecast)
 
         def analysed(credibility: Any) -> Outcome:
-            entry, credibility, findings = self._analysed(forecast, credibility, arrival)
+            entry, *of_reports = self._analysed(forecast, credibility, arrival)
             own = nothing._replace(std=entry.lesson.std, message=entry.lesson.message)
             sums = waiting.sums_after(entry.lesson)
-            return Outcome(entry._replace(lesson=own), sums, credibility, findings)
+            return Outcome(entry._replace(lesson=own), sums, *of_reports)
 
         if steps.network.is_initializing():  # Flax cannot create weights inside a branch.
             analysed(memory.credibility)
+        arrived, trails, system = arrival.mask.any(), waiting.ring.trail, steps.backbone.system
         unseen = Outcome(
             self._entry(forecast, nothing, NO_ARRIVAL),
             waiting.ring.lesson[:2],
             memory.credibility,
             findings_of_nothing(arrival),
+            arrived,
         )
-        arrived, trails, system = arrival.mask.any(), waiting.ring.trail, steps.backbone.system
-        entry, sums, credibility, findings = _settled(analysed, unseen, arrived)
+        entry, sums, credibility, findings, _ = _settled(analysed, unseen)
         if self.slots > 1:
             geometry = system.domain.geometry
             positions = steps.hold(drifted(system, memory.newest.x, forecast.x, geometry.cells))

@@ -24,7 +24,7 @@ STATION_PRIOR, STATION_MEMORY = 20.0, 60.0
 LONGEST_MEMORY = 60.0  # Arrivals, for a field that has few reports.
 BIASED, BIAS_SIZE = 0.03, 4.0  # The share of stations that have a bias, and its RMS in errors.
 DISCERNIBLE = 3.0  # Those few times.
-OVERTURNED = 2.0  # The growth of a variance at which its arrival is worth analysing again.
+OVERTURNED = 1.5  # The growth of the squared errors at which its arrival is worth analysing again.
 MOST_FACTOR = 100.0  # By which a variance may differ from the stated one, or from its last value.
 STATIONS_A_CELL, SAME_PLACE = 8, 0.01  # That are told apart by position, to that part of a cell.
 MOST_STATIONS = 2**22
@@ -119,14 +119,6 @@ class Credibility(NamedTuple):
         bounds = 1 / MOST_FACTOR, MOST_FACTOR
         return of_field.max(1).clip(*bounds), of_station.max(1).clip(*bounds)
 
-    def overturns(self, earlier: Credibility) -> Array:
-        """Whether some field's errors are far larger than they seemed `earlier`."""
-        fields = jnp.arange(len(self.fields.weight))
-        now, then = (
-            each.fields.about(fields, jnp.ones(2), FIELD_PRIOR).max(1) for each in (self, earlier)
-        )
-        return jnp.any(now > OVERTURNED * then)
-
     def _bias(self, keys: Keys, variance: Array) -> Array:
         mean, count = self.stations.values[keys.station, -1], self.stations.weight[keys.station]
         believed = count * BIAS_SIZE**2 / (1 + count * BIAS_SIZE**2)
@@ -180,6 +172,13 @@ class Judged(NamedTuple):
         """Each report's `learned_error` and `learned_bias`."""
         found = {"learned_error": jnp.sqrt(self.variance), "learned_bias": self.bias}
         return {name: x.reshape(self.arrival.mask.shape) for name, x in found.items()}
+
+    def is_overturned(self, later: Judged) -> Array:
+        """Whether a `later` judgement of the same arrival finds its errors much larger."""
+        counted = self.variance > 0
+        squares = later.variance + (later.bias - self.bias) ** 2
+        ratios = jnp.where(counted, squares / jnp.where(counted, self.variance, 1), 0)
+        return ratios.sum() > OVERTURNED * counted.sum()
 
     def learned(self, departures: Departures) -> Credibility:
         """After the arrival's analysis. Exact reports stay exact."""
