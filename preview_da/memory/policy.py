@@ -157,10 +157,10 @@ class Remembering:
         nothing = steps.no_lesson(forecast)
 
         def analysed(credibility: Any) -> Outcome:
-            entry, *of_reports = self._analysed(forecast, credibility, arrival)
+            entry, credibility, findings, due = self._analysed(forecast, credibility, arrival)
             own = nothing._replace(std=entry.lesson.std, message=entry.lesson.message)
             sums = waiting.sums_after(entry.lesson)
-            return Outcome(entry._replace(lesson=own), sums, *of_reports)
+            return Outcome(entry._replace(lesson=own), sums, credibility, findings, due)
 
         if steps.network.is_initializing():  # Flax cannot create weights inside a branch.
             analysed(memory.credibility)
