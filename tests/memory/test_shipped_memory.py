@@ -122,6 +122,8 @@ def test_biases_are_learned_and_listed(tmp_path, ring, truth, reports, single):
     assert rms(analysis.u - truth.u) < 1.12 * rms(single.u - truth.u)
     table = pd.read_csv(tmp_path / "table.csv")
     first, last = (table[table.time == time] for time in (table.time.min(), table.time.max()))
-    assert not first.learned_bias.any() and np.allclose(first.learned_error, 0.1)
+    is_biased = first.station % 10 == 0  # The first arrival is analysed again, with what it showed.
+    assert first.learned_bias[is_biased].mean() == pytest.approx(0.4, abs=0.2)
+    assert first.learned_bias[~is_biased].abs().max() < 0.05
     np.testing.assert_allclose(last.learned_bias, 0.4 * (last.station % 10 == 0), atol=0.07)
     assert last.learned_error.mean() == pytest.approx(0.1, rel=0.1)
